@@ -1,0 +1,33 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { exitOnError } from './output.js';
+
+interface CommandModule {
+  define(command: Command): void;
+}
+
+/** Only the command that runs is loaded, which keeps the start short. */
+const COMMANDS: Record<string, { summary: string; load(): Promise<CommandModule> }> = {};
+
+const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
+  version: string;
+};
+
+const program = new Command('verbline')
+  .description('RDMA in user space: no adapter, kernel module or root.')
+  .version(version, '--version')
+  .enablePositionalOptions()
+  .exitOverride()
+  .showHelpAfterError('Add --help for the options and an example.')
+  .addHelpText('after', '\nExample:\n  verbline nfs serve ./data');
+
+process.on('uncaughtException', exitOnError);
+process.stdout.on('error', exitOnError);
+
+const [first, second] = process.argv.slice(2);
+for (const [name, { summary, load }] of Object.entries(COMMANDS)) {
+  const command = program.command(name).description(summary);
+  if (name === (first === 'help' ? second : first)) (await load()).define(command);
+}
+await program.parseAsync().catch(exitOnError);

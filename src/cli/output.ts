@@ -1,0 +1,55 @@
+import { CommanderError } from 'commander';
+import { errorCode, VerblineError } from '../errors.js';
+
+export const EXIT_FAILED = 1;
+export const EXIT_USAGE = 2;
+
+/** Shows control characters as escapes, so that a peer's or a file's text cannot drive the terminal. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (character) => {
+    const code = character.charCodeAt(0);
+    return code > 0xff ? `\\u${code.toString(16)}` : `\\x${code.toString(16).padStart(2, '0')}`;
+  });
+}
+
+let printedJson = false;
+
+/** Prints a command's result: one JSON document with `--json`, else the text. */
+export function printResult(json: boolean | undefined, result: object, text: string): void {
+  printedJson ||= json === true;
+  const output = json ? JSON.stringify(result, undefined, 2) : text;
+  if (output !== '') process.stdout.write(`${output}\n`);
+}
+
+/** A line for the person at the terminal, on stderr. */
+export function printNote(text: string): void {
+  process.stderr.write(`${printable(text)}\n`);
+}
+
+/** Ends the process with one message and the right status. Only a fault of our own shows a stack. */
+export function exitOnError(error: unknown): never {
+  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_USAGE);
+  // The reader of our output has all it wants, as with `| head`.
+  if (errorCode(error) === 'EPIPE') process.exit(0);
+  const known = error instanceof VerblineError;
+  const message = error instanceof Error ? error.message : String(error);
+  if (known) {
+    printNote(`verbline: ${error.problem}`);
+    printNote(error.nextStep);
+  } else if (error instanceof Error && 'syscall' in error) {
+    printNote(`verbline: ${message}`);
+  } else {
+    console.error('verbline: internal error; please report it.', error);
+  }
+  if (process.argv.includes('--json') && !printedJson) {
+    const facts = known ? error.facts : {};
+    printResult(true, { error: { code: errorCode(error) ?? 'INTERNAL', message, facts } }, '');
+  }
+  process.exit(errorCode(error) === 'INVALID_ARGUMENT' ? EXIT_USAGE : EXIT_FAILED);
+}
+
+/** Such as `1.50 GB`, in powers of 1000. */
+export function formatBytes(bytes: number): string {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
+  return power === 0 ? `${Math.round(bytes)} B` : `${(bytes / 1000 ** power).toFixed(2)} ${' kMGT'[power]}B`;
+}

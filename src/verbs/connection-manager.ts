@@ -1,0 +1,77 @@
+import type { VerblineError } from '../errors.js';
+import type { QueuePair } from './queue-pair.js';
+import type { Resource } from './resource.js';
+
+export interface Endpoint {
+  readonly address: string;
+  readonly port: number;
+}
+
+/** What one side offers, as in `rdma_conn_param`. */
+export interface ConnectionParameters {
+  /** At most 56 bytes to connect, 196 to accept. */
+  privateData?: Uint8Array;
+  /** Reads that the peer may have open here. Default 16; an acceptor gives no more than was asked for. */
+  responderResources?: number;
+  /** Reads that may be open at the peer. Default 16; an acceptor takes no more than was offered. */
+  initiatorDepth?: number;
+  /** How often the peer retries when no receive is posted here. Default 7: for ever. */
+  rnrRetryCount?: number;
+}
+
+export interface ConnectOptions extends ConnectionParameters, Endpoint {
+  /** For both sides, as in `QueuePairAttributes`. Default 7. */
+  retryCount?: number;
+  /** For both sides, as in `QueuePairAttributes`. Default 18: about a second. */
+  timeout?: number;
+  signal?: AbortSignal;
+}
+
+/** Two QPs that the connection manager joined. Closing it moves the QP to ERR, and tells the peer. */
+export interface Association extends Resource {
+  readonly local: Endpoint;
+  readonly peer: Endpoint;
+  /** The peer's. It may be padded with zeros. */
+  readonly privateData: Buffer;
+  /** The depths agreed for this side. */
+  readonly responderResources: number;
+  readonly initiatorDepth: number;
+  /**
+   * Resolves when the connection has ended: with undefined if either side closed it, or with the reason if the QP
+   * failed or the peer vanished. The QP is then in ERR, and `onCompletion` handlers have seen all of its completions.
+   */
+  readonly ended: Promise<VerblineError | undefined>;
+}
+
+/** A peer asks to connect. Answer once, with `accept` or `reject`. */
+export interface ConnectRequest {
+  readonly peer: Endpoint;
+  readonly privateData: Buffer;
+  /** The most that this side can usefully pass to `accept`: the peer's offer, seen from here. */
+  readonly responderResources: number;
+  readonly initiatorDepth: number;
+  /**
+   * Takes a QP in INIT, with its receives posted, to RTS. Receives can complete before the promise settles.
+   * If it rejects, the QP is in ERR.
+   */
+  accept(queuePair: QueuePair, parameters?: ConnectionParameters): Promise<Association>;
+  /** With at most 148 bytes for the peer. */
+  reject(privateData?: Uint8Array): Promise<void>;
+}
+
+/** Closing it refuses new requests, and leaves its connections open. */
+export interface RequestListener extends Resource, Endpoint {}
+
+/** Connects QPs by address and port, as `rdma_cm` does. */
+export interface ConnectionManager {
+  /** Port 0 picks a free one. `backlog` (default 128) bounds the requests that are not yet established. */
+  listen(
+    options: { port: number; backlog?: number },
+    onRequest: (request: ConnectRequest) => void,
+  ): Promise<RequestListener>;
+  /**
+   * Takes a QP in INIT, with its receives posted, to RTS. Rejects with `RDMA_NO_DEVICE_AT_PEER`, `RDMA_NO_LISTENER`,
+   * `RDMA_REJECTED` (`facts.privateData` in hex), `RDMA_NO_ROUTE` or `RDMA_CONNECT_TIMEOUT`; the QP is then in ERR.
+   */
+  connect(queuePair: QueuePair, options: ConnectOptions): Promise<Association>;
+}

@@ -1,0 +1,82 @@
+import type { VerblineError } from '../errors.js';
+import type { Runtime } from '../os/runtime.js';
+import type { CompletionQueue } from './completion-queue.js';
+import type { ConnectionManager } from './connection-manager.js';
+import type { Allocation, ProtectionDomain } from './memory.js';
+import type { PathMtu } from './queue-pair.js';
+import type { Resource } from './resource.js';
+
+export type Transport = 'roce';
+
+export interface DeviceOptions {
+  /** Default `roce`. */
+  transport?: Transport;
+  /** The local IP address. Default: the source address of the route to `peer`; without one, a free 127.x address. */
+  address?: string;
+  /** The IP address that the device is to reach. One on loopback gets a free 127.x address. */
+  peer?: string;
+  /** Writes every packet to this file. */
+  pcap?: string;
+  /** Faults for packets in both directions, such as `drop=0.01,reorder=0.02,delay=2ms,seed=7`. */
+  faults?: string;
+  /** The size to ask for the UDP socket's buffers, in bytes. Default 4 MiB, or as much as the system allows. */
+  socketBuffer?: number;
+}
+
+export interface DeviceLimits {
+  readonly maxQueuePairs: number;
+  readonly maxQueueDepth: number;
+  readonly maxSegments: number;
+  readonly maxInlineBytes: number;
+  readonly maxCompletionQueues: number;
+  readonly maxCompletions: number;
+  readonly maxProtectionDomains: number;
+  /** Regions and windows together. */
+  readonly maxRegions: number;
+  readonly maxMessageBytes: number;
+  readonly maxReadDepth: number;
+}
+
+export interface PortInfo {
+  readonly number: number;
+  readonly state: 'ACTIVE' | 'DOWN';
+  readonly activeMtu: PathMtu;
+  readonly interface: string;
+  /** Eight groups of four hex digits each, by index. */
+  readonly gids: readonly string[];
+}
+
+export interface DeviceInfo {
+  readonly name: string;
+  readonly transport: Transport;
+  readonly address: string;
+  readonly guid: string;
+  /** `batched` reaches any RoCEv2 peer; `portable` reaches only Verbline. */
+  readonly link: 'batched' | 'portable';
+  readonly features: { readonly memoryWindows: boolean };
+  readonly limits: DeviceLimits;
+  readonly ports: readonly PortInfo[];
+}
+
+/** An asynchronous event, by libibverbs' `IBV_EVENT_*` name. */
+export interface DeviceEvent {
+  readonly type: 'CQ_ERR' | 'QP_FATAL' | 'QP_REQ_ERR' | 'QP_ACCESS_ERR' | 'COMM_EST' | 'SQ_DRAINED' | 'DEVICE_FATAL';
+  readonly qpNumber?: number;
+  readonly completionQueue?: CompletionQueue;
+  readonly error?: VerblineError;
+}
+
+/** An open device keeps the process alive. Closing it closes all that was made from it. */
+export interface Device extends ConnectionManager, Resource {
+  readonly info: DeviceInfo;
+  /** The device's time and randomness, for protocols above it. */
+  readonly runtime: Runtime;
+  /** Up to 2 GiB. Pages cost memory only once they are touched. */
+  allocate(bytes: number): Promise<Allocation>;
+  createProtectionDomain(): Promise<ProtectionDomain>;
+  createCompletionQueue(capacity: number): Promise<CompletionQueue>;
+  /** Returns a function that removes the handler. */
+  onEvent(handler: (event: DeviceEvent) => void): () => void;
+  /** Packets sent, received, resent and dropped, by name. */
+  counters(): Promise<Record<string, number>>;
+}

@@ -1,0 +1,26 @@
+export type { Runtime, Timer } from '../os/runtime.js';
+export type * from './completion-queue.js';
+export type * from './connection-manager.js';
+export type * from './device.js';
+export type * from './memory.js';
+export type {
+  PathMtu,
+  QueuePair,
+  QueuePairAttributes,
+  QueuePairCapacity,
+  QueuePairOptions,
+  QueuePairState,
+} from './queue-pair.js';
+export type * from './resource.js';
+export type {
+  BindRequest,
+  Completion,
+  CompletionStatus,
+  InvalidateRequest,
+  ReadRequest,
+  ReceiveRequest,
+  Segment,
+  SendRequest,
+  WorkRequest,
+  WriteRequest,
+} from './work.js';

@@ -1,0 +1,73 @@
+import type { VerblineError } from '../errors.js';
+import type { CompletionQueue } from './completion-queue.js';
+import type { RemoteAccess } from './memory.js';
+import type { Resource } from './resource.js';
+import type { ReceiveRequest, WorkRequest } from './work.js';
+
+/** libibverbs' `IBV_QPS_*` names, in the order of their numbers. */
+export const QUEUE_PAIR_STATES = ['RESET', 'INIT', 'RTR', 'RTS', 'SQD', 'SQE', 'ERR'] as const;
+export type QueuePairState = (typeof QUEUE_PAIR_STATES)[number];
+
+export const PATH_MTUS = [256, 512, 1024, 2048, 4096] as const;
+export type PathMtu = (typeof PATH_MTUS)[number];
+
+export interface QueuePairCapacity {
+  /** Requests that can be posted and not yet completed. */
+  readonly maxSends: number;
+  readonly maxReceives: number;
+  /** Entries in one scatter list. */
+  readonly maxSegments: number;
+  readonly maxInlineBytes: number;
+}
+
+/** Defaults: 64 sends, 64 receives, 1 segment, 64 bytes inline. */
+export interface QueuePairOptions extends Partial<QueuePairCapacity> {
+  sendCq: CompletionQueue;
+  /** Default: `sendCq`. */
+  receiveCq?: CompletionQueue;
+}
+
+/** As for `ibv_modify_qp`: each transition needs some of these and refuses the rest. */
+export interface QueuePairAttributes {
+  /** Default: the present state. */
+  state?: QueuePairState;
+  /** To INIT; default: none. */
+  access?: RemoteAccess;
+  /** To RTR: the peer's IP address, or its GID written as one. */
+  peerAddress?: string;
+  /** To RTR. */
+  peerQpNumber?: number;
+  /** To RTR. */
+  pathMtu?: PathMtu;
+  /** To RTR: the first PSN expected. */
+  receivePsn?: number;
+  /** To RTR: how many reads the peer may have open here (`max_dest_rd_atomic`). */
+  responderResources?: number;
+  /** To RTR: the code for how long a peer waits when no receive is posted (1 is 10 µs, 31 is 492 ms, 0 is 655 ms). */
+  minRnrTimer?: number;
+  /** To RTS: the first PSN sent. */
+  sendPsn?: number;
+  /** To RTS: a request is sent again after 4.096 µs × 2^timeout; 0 is never. */
+  timeout?: number;
+  /** To RTS: how often, 0 to 7. */
+  retryCount?: number;
+  /** To RTS: how often to try a peer that has no receive posted; 7 is for ever. */
+  rnrRetryCount?: number;
+  /** To RTS: how many reads may be open at the peer (`max_rd_atomic`). */
+  initiatorDepth?: number;
+}
+
+/** A reliable connected (RC) queue pair. Closing it drops its pending work without completions. */
+export interface QueuePair extends Resource {
+  readonly number: number;
+  readonly capacity: QueuePairCapacity;
+  readonly state: QueuePairState;
+  /** Why the device moved it to ERR, if it did. */
+  readonly failure: VerblineError | undefined;
+  modify(attributes: QueuePairAttributes): Promise<void>;
+  query(): Promise<QueuePairAttributes>;
+  /** From RTS on; in ERR the request is flushed. A full queue throws `RDMA_QUEUE_FULL`. The request object is not kept. */
+  postSend(request: WorkRequest): void;
+  /** From INIT on; otherwise as `postSend`. */
+  postReceive(request: ReceiveRequest): void;
+}

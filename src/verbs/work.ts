@@ -1,0 +1,110 @@
+import type { MemoryRegion, MemoryWindow, RemoteAccess, RemoteAddress } from './memory.js';
+
+/** One entry of a scatter list. Its bytes belong to the device from the post until the completion. */
+export interface Segment {
+  region: MemoryRegion;
+  /** Default 0. */
+  offset?: number;
+  /** Default: to the region's end. */
+  length?: number;
+}
+
+interface Request {
+  /** Returned in the completion: a whole number below 2^53. Default 0. */
+  id?: number;
+  /** With false, only a failure gives a completion. Default true. */
+  signaled?: boolean;
+  /** Waits until the QP's earlier reads have finished. */
+  fence?: boolean;
+}
+
+interface Payload {
+  segments?: readonly Segment[];
+  /** In place of `segments`: up to the QP's `maxInlineBytes`, copied during the post, from any memory. */
+  inline?: Uint8Array;
+  /** 32 bits for the peer's receive completion. With it, a write takes one of the peer's receives. */
+  immediate?: number;
+  /** Wakes a peer that waits for solicited completions only. */
+  solicited?: boolean;
+}
+
+interface Target {
+  remote: RemoteAddress;
+  /** Added to `remote.address`. Default 0. */
+  remoteOffset?: number;
+}
+
+export interface SendRequest extends Request, Payload {
+  opcode: 'send';
+  /** A window key of the peer's to invalidate on arrival. Not together with `immediate`. */
+  invalidateKey?: number;
+}
+
+export interface WriteRequest extends Request, Payload, Target {
+  opcode: 'write';
+}
+
+export interface ReadRequest extends Request, Target {
+  opcode: 'read';
+  segments?: readonly Segment[];
+}
+
+/** Binds a free window. The peer names its first byte `region.address + offset`, with the new `window.remoteKey`. */
+export interface BindRequest extends Request, Segment, RemoteAccess {
+  opcode: 'bind';
+  window: MemoryWindow;
+}
+
+/** Frees a window that this QP bound. Later requests wait for it, and it waits for none but a `fence`. */
+export interface InvalidateRequest extends Request {
+  opcode: 'invalidate';
+  key: number;
+}
+
+export type WorkRequest = SendRequest | WriteRequest | ReadRequest | BindRequest | InvalidateRequest;
+
+export interface ReceiveRequest {
+  id?: number;
+  segments?: readonly Segment[];
+}
+
+/** libibverbs' `IBV_WC_*` names, in the order of their numbers. */
+export const COMPLETION_STATUSES = [
+  'SUCCESS',
+  'LOC_LEN_ERR',
+  'LOC_QP_OP_ERR',
+  'LOC_EEC_OP_ERR',
+  'LOC_PROT_ERR',
+  'WR_FLUSH_ERR',
+  'MW_BIND_ERR',
+  'BAD_RESP_ERR',
+  'LOC_ACCESS_ERR',
+  'REM_INV_REQ_ERR',
+  'REM_ACCESS_ERR',
+  'REM_OP_ERR',
+  'RETRY_EXC_ERR',
+  'RNR_RETRY_EXC_ERR',
+  'LOC_RDD_VIOL_ERR',
+  'REM_INV_RD_REQ_ERR',
+  'REM_ABORT_ERR',
+  'INV_EECN_ERR',
+  'INV_EEC_STATE_ERR',
+  'FATAL_ERR',
+  'RESP_TIMEOUT_ERR',
+  'GENERAL_ERR',
+] as const;
+
+export type CompletionStatus = (typeof COMPLETION_STATUSES)[number];
+
+/** After a failure only `id`, `status` and `qpNumber` have a meaning, and the QP's `failure` says why. */
+export interface Completion {
+  readonly id: number;
+  readonly status: CompletionStatus;
+  /** `receive-write` is a receive taken by a peer's write with immediate. */
+  readonly opcode: WorkRequest['opcode'] | 'receive' | 'receive-write';
+  readonly qpNumber: number;
+  readonly byteLength: number;
+  readonly immediate: number | undefined;
+  /** The window key that the peer's send invalidated. */
+  readonly invalidatedKey: number | undefined;
+}
