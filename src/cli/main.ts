@@ -4,11 +4,13 @@ import { Command } from 'commander';
 import { exitOnError } from './output.js';
 
 interface CommandModule {
-  define(command: Command): void;
+  define(command: Command): void | Promise<void>;
 }
 
 /** Only the command that runs is loaded, which keeps the start short. */
-const COMMANDS: Record<string, { summary: string; load(): Promise<CommandModule> }> = {};
+const COMMANDS: Record<string, { summary: string; load(): Promise<CommandModule> }> = {
+  nfs: { summary: 'serve, list and copy files with NFS over RDMA', load: () => import('./nfs.js') },
+};
 
 const { version } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8')) as {
   version: string;
@@ -28,6 +30,6 @@ process.stdout.on('error', exitOnError);
 const [first, second] = process.argv.slice(2);
 for (const [name, { summary, load }] of Object.entries(COMMANDS)) {
   const command = program.command(name).description(summary);
-  if (name === (first === 'help' ? second : first)) (await load()).define(command);
+  if (name === (first === 'help' ? second : first)) await (await load()).define(command);
 }
 await program.parseAsync().catch(exitOnError);

@@ -1,0 +1,18 @@
+import type { Command } from 'commander';
+import { addExample } from './options.js';
+
+interface SubcommandModule {
+  define(command: Command): void;
+}
+
+/** Only the subcommand that runs is loaded: a copy need not wait for the server's code. */
+const SUBCOMMANDS: Record<string, { summary: string; load(): Promise<SubcommandModule> }> = {};
+
+export async function define(group: Command): Promise<void> {
+  addExample(group, 'verbline nfs serve /srv/data', 'verbline nfs cp -r nfs://127.0.0.1/srv/data ./copy');
+  const [first, second] = process.argv.slice(3);
+  for (const [name, { summary, load }] of Object.entries(SUBCOMMANDS)) {
+    const command = group.command(name).description(summary);
+    if (name === (first === 'help' ? second : first)) (await load()).define(command);
+  }
+}

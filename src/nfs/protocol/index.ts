@@ -1,0 +1,3 @@
+export * from './constants.js';
+export * from './status.js';
+export type * from './types.js';
