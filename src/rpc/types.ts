@@ -82,7 +82,8 @@ export interface Call<T> {
   readonly credentials?: Credentials | undefined;
   /** Runs once, before `call` returns. */
   encode?(args: XdrWriter): unknown;
-  decode(results: XdrReader): T;
+  /** `wasResent`: the call also went out on an earlier connection, so the server may have run it twice. */
+  decode(results: XdrReader, wasResent: boolean): T;
   /** The most that the results can take, without an item that goes to `receiveInto`. Default 512. */
   readonly maxResultBytes?: number | undefined;
   /** Where the results' placed item goes. Up to `MAX_PLACED_BYTES`. */

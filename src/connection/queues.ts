@@ -1,0 +1,157 @@
+import type {
+  Completion,
+  Device,
+  MemoryRegion,
+  ProtectionDomain,
+  QueuePair,
+  RemoteAccess,
+  Resource,
+  SendRequest,
+  WorkRequest,
+} from '../verbs/index.js';
+import { assemble } from './closing.js';
+import { Fifo } from './fifo.js';
+
+export interface QueueOptions {
+  /** The largest message, either way. */
+  readonly slotBytes: number;
+  readonly receiveSlots: number;
+  readonly sendSlots: number;
+  /** Requests of any kind at the device at once. */
+  readonly depth: number;
+  readonly access: RemoteAccess;
+}
+
+export interface Received {
+  readonly slot: number;
+  /** Valid until the slot is reposted. */
+  readonly bytes: Buffer;
+  readonly completion: Completion;
+}
+
+type SendFlags = Pick<SendRequest, 'immediate' | 'invalidateKey'>;
+
+interface Work {
+  readonly request: WorkRequest;
+  /** A message, still to be copied to a send slot. */
+  readonly parts: readonly Uint8Array[] | undefined;
+  readonly resolve: (succeeded: boolean) => void;
+}
+
+/** Receives have their slot as their id, and all else has this. */
+const WORK_ID = 2 ** 32;
+
+/**
+ * A QP in INIT with its CQ and its message buffers, all receives posted. Work waits here, in order, while the QP is
+ * full. Its promises never reject: false means that the connection is ending, and its association says why.
+ */
+export class Queues {
+  readonly queuePair: QueuePair;
+  onReceive: ((received: Received) => void) | undefined;
+  readonly #options: QueueOptions;
+  readonly #region: MemoryRegion;
+  readonly #resources: Resource;
+  readonly #waiting = new Fifo<Work>();
+  readonly #posted = new Fifo<Work>();
+  /** Send slots are a ring, since sends complete in order. */
+  #sendsPosted = 0;
+  #sendsCompleted = 0;
+  #isBroken = false;
+
+  private constructor(queuePair: QueuePair, region: MemoryRegion, resources: Resource, options: QueueOptions) {
+    this.queuePair = queuePair;
+    this.#region = region;
+    this.#resources = resources;
+    this.#options = options;
+  }
+
+  static open(device: Device, domain: ProtectionDomain, options: QueueOptions): Promise<Queues> {
+    const { slotBytes, receiveSlots, sendSlots, depth, access } = options;
+    return assemble(async (keep, resources) => {
+      const memory = keep(await device.allocate((receiveSlots + sendSlots) * slotBytes));
+      const region = keep(await domain.register(memory.bytes, { localWrite: true }));
+      const sendCq = keep(await device.createCompletionQueue(depth + receiveSlots));
+      const queuePair = keep(await domain.createQueuePair({ sendCq, maxSends: depth, maxReceives: receiveSlots }));
+      await queuePair.modify({ state: 'INIT', access });
+      const queues = new Queues(queuePair, region, resources, options);
+      for (let slot = 0; slot < receiveSlots; slot++) queues.repost(slot);
+      sendCq.onCompletion((completion) => queues.#complete(completion));
+      return queues;
+    });
+  }
+
+  repost(slot: number): void {
+    if (this.#isBroken) return;
+    const length = this.#options.slotBytes;
+    this.queuePair.postReceive({ id: slot, segments: [{ region: this.#region, offset: slot * length, length }] });
+  }
+
+  /** Sends the parts as one message. They must stay unchanged until it settles. */
+  send(parts: readonly Uint8Array[], flags?: SendFlags): Promise<boolean> {
+    return this.#enqueue({ opcode: 'send', ...flags }, parts);
+  }
+
+  /** Takes over the request object. */
+  submit(request: Exclude<WorkRequest, SendRequest>): Promise<boolean> {
+    return this.#enqueue(request, undefined);
+  }
+
+  /** Destroys the QP, after which the device touches no memory on its behalf. */
+  async close(): Promise<void> {
+    this.#isBroken = true;
+    await this.#resources.close();
+    for (const work of [...this.#posted.drain(), ...this.#waiting.drain()]) work.resolve(false);
+  }
+
+  #enqueue(request: WorkRequest, parts: Work['parts']): Promise<boolean> {
+    return new Promise((resolve) => {
+      request.id = WORK_ID;
+      this.#waiting.push({ request, parts, resolve });
+      this.#post();
+    });
+  }
+
+  #post(): void {
+    if (this.#isBroken) {
+      for (const work of this.#waiting.drain()) work.resolve(false);
+      return;
+    }
+    const { depth, sendSlots } = this.#options;
+    for (let work = this.#waiting.peek(); work && this.#posted.length < depth; work = this.#waiting.peek()) {
+      if (work.parts) {
+        if (this.#sendsPosted - this.#sendsCompleted === sendSlots) return;
+        this.#fillSlot(work.request as SendRequest, work.parts);
+      }
+      this.#posted.push(this.#waiting.shift()!);
+      this.queuePair.postSend(work.request);
+    }
+  }
+
+  #fillSlot(request: SendRequest, parts: readonly Uint8Array[]): void {
+    const { slotBytes, receiveSlots, sendSlots } = this.#options;
+    const offset = (receiveSlots + (this.#sendsPosted++ % sendSlots)) * slotBytes;
+    let length = 0;
+    for (const part of parts) {
+      // A view whose buffer was detached is empty, and cannot be copied from.
+      if (part.length > 0) this.#region.bytes.set(part, offset + length);
+      length += part.length;
+    }
+    if (length > 0) request.segments = [{ region: this.#region, offset, length }];
+  }
+
+  #complete(completion: Completion): void {
+    const { id, status, byteLength } = completion;
+    if (status !== 'SUCCESS') this.#isBroken = true;
+    if (id === WORK_ID) {
+      const work = this.#posted.shift();
+      if (work?.parts) this.#sendsCompleted++;
+      work?.resolve(status === 'SUCCESS');
+      this.#post();
+    } else if (status === 'SUCCESS') {
+      const start = id * this.#options.slotBytes;
+      // A write with immediate takes a receive, but puts nothing in it.
+      const end = completion.opcode === 'receive' ? start + byteLength : start;
+      this.onReceive?.({ slot: id, bytes: this.#region.bytes.subarray(start, end), completion });
+    }
+  }
+}
