@@ -7,6 +7,7 @@ interface SubcommandModule {
 
 /** Only the subcommand that runs is loaded: a copy need not wait for the server's code. */
 const SUBCOMMANDS: Record<string, { summary: string; load(): Promise<SubcommandModule> }> = {
+  serve: { summary: 'export a folder over RDMA and TCP', load: () => import('./nfs-serve.js') },
   ls: { summary: 'list a folder on an NFS server', load: () => import('./nfs-ls.js') },
   cat: { summary: 'print a file from an NFS server', load: () => import('./nfs-cat.js') },
   cp: { summary: 'copy files from or to an NFS server', load: () => import('./nfs-cp.js') },

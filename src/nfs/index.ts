@@ -16,3 +16,4 @@ export type {
   WriteFileOptions,
   WriteStreamOptions,
 } from './client/types.js';
+export { type NfsServer, type NfsServerInfo, type ServeOptions, serve } from './server/index.js';

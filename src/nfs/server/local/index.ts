@@ -1,0 +1,97 @@
+import { constants, existsSync } from 'node:fs';
+import { type FileHandle, open, readFile, realpath } from 'node:fs/promises';
+import { join } from 'node:path';
+import { errorCode, VerblineError } from '../../../errors.js';
+import { fileSystemStatus, maxLinks } from '../../../os/file-status.js';
+import { whyNoNativeCalls } from '../../../os/native.js';
+import type { Runtime } from '../../../os/runtime.js';
+import type { FileSystem } from '../file-system.js';
+import { probeAbilities, weaknesses } from './abilities.js';
+import { HandleSigner } from './handles.js';
+import { LocalFileSystem } from './local-file-system.js';
+import { PlaceLog } from './place-log.js';
+import { openStateFolder, type StateFolder } from './state-folder.js';
+import { ThreadPool } from './thread-pool.js';
+
+export { HANDLE_BYTES } from './handles.js';
+
+export interface LocalOptions {
+  readonly stateDir: string | undefined;
+  readonly runtime: Runtime;
+  /** Trouble that the server outlives. */
+  onError(error: Error): void;
+}
+
+export interface LocalExport {
+  readonly files: FileSystem;
+  /** With its symbolic links resolved. */
+  readonly realPath: string;
+  readonly stateDir: string;
+  /** What is weaker here than it could be, in sentences. */
+  readonly weaknesses: readonly string[];
+}
+
+function requireLinux(): void {
+  const reason = whyNoNativeCalls() ?? (existsSync('/proc/self/fd') ? undefined : '/proc is not mounted');
+  if (reason === undefined) return;
+  throw new VerblineError('NFS_SERVER_UNSUPPORTED', {
+    problem: `The NFS server needs Linux's file calls, but ${reason}.`,
+    nextStep: 'Run it on Linux, with the koffi package installed and /proc mounted. The client needs neither.',
+  });
+}
+
+async function openRoot(directory: string): Promise<FileHandle> {
+  try {
+    return await open(directory, constants.O_RDONLY | constants.O_DIRECTORY);
+  } catch (cause) {
+    const reasons: Record<string, string> = {
+      ENOENT: 'it does not exist',
+      ENOTDIR: 'it is not a directory',
+      EACCES: 'this user may not read it',
+    };
+    throw new VerblineError('NFS_BAD_DIRECTORY', {
+      problem: `${directory} cannot be exported: ${reasons[errorCode(cause) ?? ''] ?? (cause as Error).message}.`,
+      nextStep: 'Give a directory that exists, and that this user may read.',
+      facts: { directory },
+      cause,
+    });
+  }
+}
+
+/** `process.umask()` would clear it for a moment, under other threads. */
+async function readUmask(): Promise<number> {
+  return Number.parseInt(/^Umask:\s*(\d+)/m.exec(await readFile('/proc/self/status', 'latin1'))![1]!, 8);
+}
+
+export async function openLocalExport(directory: string, options: LocalOptions): Promise<LocalExport> {
+  const { runtime } = options;
+  requireLinux();
+  const root = await openRoot(directory);
+  let state: StateFolder | undefined;
+  const release = async () => void (await Promise.all([root.close(), state?.close()]));
+  try {
+    const realPath = await realpath(directory);
+    state = await openStateFolder(realPath, options.stateDir);
+    const stateDir = state.path;
+    const log = new PlaceLog(join(stateDir, 'places'), runtime, (cause) =>
+      options.onError(
+        new VerblineError('NFS_STATE_UNUSABLE', {
+          problem: `The state folder ${stateDir} cannot be written: ${cause.message}.`,
+          nextStep: 'Mend it, or the server will have to search for files after its next start.',
+          facts: { stateDir },
+          cause,
+        }),
+      ),
+    );
+    await log.load();
+    const signer = new HandleSigner(state.key);
+    const abilities = probeAbilities(root.fd);
+    const limits = { maxLinks: maxLinks(root.fd), maxNameBytes: fileSystemStatus(root.fd).maxNameBytes };
+    const pool = new ThreadPool({ root: root.fd, abilities, fsid: signer.fsid, umask: await readUmask() }, runtime);
+    const files = new LocalFileSystem({ pool, log, signer, runtime, limits, release });
+    return { files, realPath, stateDir, weaknesses: weaknesses(abilities) };
+  } catch (error) {
+    await release();
+    throw error;
+  }
+}

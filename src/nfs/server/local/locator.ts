@@ -1,0 +1,156 @@
+// From a file's id to its path. What is remembered is only a hint: every job checks it, and a search mends it.
+import { errorCode } from '../../../errors.js';
+import type { Runtime } from '../../../os/runtime.js';
+import { type ByteString, refusal } from '../file-system.js';
+import { type FileId, ROOT_ID, withoutGeneration } from './file-id.js';
+import type { Place, PlaceLog } from './place-log.js';
+import type { Route, Wanted } from './searching.js';
+import { MOVED, type Path, type Target } from './tree.js';
+
+const MAX_FILES = 1_000_000;
+const MAX_PLACES_OF_A_FILE = 4;
+const MAX_MISSING_FILES = 65_536;
+/** How long a search's failure is believed. A file may be moved back, or have been in motion. */
+const MISSING_MS = 5000;
+const MAX_ATTEMPTS = 8;
+
+/** The first `count` places other than `parent`/`name`. */
+function without(place: Place | undefined, parent: FileId, name: ByteString, count: number): Place | undefined {
+  if (!place || count === 0) return undefined;
+  if (place.parent === parent && place.name === name) return without(place.next, parent, name, count);
+  return { parent: place.parent, name: place.name, next: without(place.next, parent, name, count - 1) };
+}
+
+/** Drops the oldest sixteenth at once: finding a Map's first key is slow after many deletions. */
+function trim(map: Map<FileId, unknown>, limit: number, drop: (id: FileId) => void): void {
+  if (map.size <= limit) return;
+  for (const id of map.keys()) {
+    if (map.size <= limit - limit / 16) return;
+    drop(id);
+  }
+}
+
+export class Locator {
+  readonly #places: Map<FileId, Place>;
+  /** Until when each is answered as stale without a search. */
+  readonly #missing = new Map<FileId, number>();
+  readonly #moves = new Set<Promise<unknown>>();
+  #nextSearch: { readonly ids: Set<FileId>; readonly done: Promise<void> } | undefined;
+  #lastSearch: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    readonly log: PlaceLog,
+    readonly runtime: Runtime,
+    readonly search: (wanted: Wanted[]) => Promise<Map<FileId, Route>>,
+  ) {
+    this.#places = log.places;
+  }
+
+  /** Runs `work` on the files, again if one of them has moved. Throws ESTALE if one is no longer in the export. */
+  async at<T>(ids: readonly FileId[], work: (...targets: Target[]) => Promise<T>): Promise<T> {
+    for (let attempts = 0; attempts < MAX_ATTEMPTS; attempts++) {
+      const paths = ids.map((id) => this.#pathOf(id));
+      try {
+        if (!paths.includes(undefined)) return await work(...ids.map((id, i) => ({ id, path: paths[i]! })));
+      } catch (error) {
+        if (errorCode(error) !== MOVED) throw error;
+      }
+      await Promise.allSettled(this.#moves);
+      if (ids.some((id, i) => this.#pathOf(id)?.join('/') !== paths[i]?.join('/'))) continue;
+      if (!ids.some((id) => this.#isMissing(id))) await Promise.all(ids.map((id) => this.#find(id)));
+      if (ids.some((id) => this.#isMissing(id))) throw refusal('ESTALE');
+    }
+    throw refusal('EAGAIN');
+  }
+
+  /** A call that misses its file waits for `move`, which may be about to tell where the file went. */
+  async during<T>(move: Promise<T>): Promise<T> {
+    this.#moves.add(move);
+    try {
+      return await move;
+    } finally {
+      this.#moves.delete(move);
+    }
+  }
+
+  /** The id under which the file is known: one from a lower layer of an overlay keeps the id it had there. */
+  known(id: FileId): FileId {
+    if (this.#places.has(id)) return id;
+    const earlier = withoutGeneration(id);
+    return this.#places.has(earlier) ? earlier : id;
+  }
+
+  remember(id: FileId, parent: FileId, name: ByteString, hasOtherNames: boolean): void {
+    if (id === ROOT_ID) return;
+    this.#missing.delete(id);
+    const old = this.#places.get(id);
+    if (old?.parent === parent && old.name === name) return;
+    const next = hasOtherNames ? without(old, parent, name, MAX_PLACES_OF_A_FILE - 1) : undefined;
+    this.log.set(id, { parent, name, next });
+    trim(this.#places, MAX_FILES, (oldest) => this.log.set(oldest, undefined));
+  }
+
+  forgetName(id: FileId, parent: FileId, name: ByteString): void {
+    this.log.set(id, without(this.#places.get(id), parent, name, MAX_PLACES_OF_A_FILE));
+  }
+
+  forgetFile(id: FileId, forMs = Infinity): void {
+    if (this.#places.has(id)) this.log.set(id, undefined);
+    this.#missing.set(id, this.runtime.now() + forMs);
+    trim(this.#missing, MAX_MISSING_FILES, (oldest) => this.#missing.delete(oldest));
+  }
+
+  #isMissing(id: FileId): boolean {
+    return (this.#missing.get(id) ?? -Infinity) > this.runtime.now();
+  }
+
+  #pathOf(id: FileId, first = this.#places.get(id)): Path | undefined {
+    if (id === ROOT_ID) return [];
+    const names: ByteString[] = [];
+    // Hints from different moments can form a loop.
+    for (let place = first; place && names.length <= this.#places.size; place = this.#places.get(place.parent)) {
+      names.push(place.name);
+      if (place.parent === ROOT_ID) return names.reverse();
+    }
+    return undefined;
+  }
+
+  /** One search runs at a time, for all the files that were missed during the one before. */
+  async #find(id: FileId): Promise<void> {
+    if (id === ROOT_ID) return;
+    if (!this.#nextSearch) {
+      const ids = new Set<FileId>();
+      const done = this.#lastSearch.then(() => {
+        this.#nextSearch = undefined;
+        return this.#searchFor([...ids].filter((wanted) => !this.#isMissing(wanted)));
+      });
+      this.#nextSearch = { ids, done };
+      this.#lastSearch = Promise.allSettled([done]);
+    }
+    this.#nextSearch.ids.add(id);
+    await this.#nextSearch.done;
+  }
+
+  async #searchFor(ids: readonly FileId[]): Promise<void> {
+    const wanted = ids.map((id) => {
+      const paths: (Path | undefined)[] = [];
+      for (let place = this.#places.get(id); place; place = place.next) paths.push(this.#pathOf(id, place));
+      return { id, paths: paths.filter((path) => path !== undefined) };
+    });
+    const pathsBefore = ids.map((id) => this.#pathOf(id)?.join('/'));
+    const routes = await this.search(wanted);
+    await Promise.allSettled(this.#moves);
+    for (const [i, id] of ids.entries()) {
+      const route = routes.get(id);
+      let parent = ROOT_ID;
+      for (const step of route ?? []) {
+        const isFile = step === route!.at(-1);
+        const stepId = isFile ? id : this.known(step.id);
+        this.remember(stepId, parent, step.name, isFile);
+        parent = stepId;
+      }
+      // A file that was renamed during the search may have dodged it.
+      if (!route && this.#pathOf(id)?.join('/') === pathsBefore[i]) this.forgetFile(id, MISSING_MS);
+    }
+  }
+}

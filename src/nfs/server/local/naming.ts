@@ -1,0 +1,133 @@
+// The jobs that change a directory. They run on a file thread.
+import { constants } from 'node:fs';
+import { errorCode } from '../../../errors.js';
+import { fileStatus } from '../../../os/file-status.js';
+import * as os from '../../../os/files.js';
+import { FileType, FORMAT_BITS, MODE_MASK, type NewAttributes } from '../../protocol/index.js';
+import { attempt, type ByteString, type NewFile, refusal, type User } from '../file-system.js';
+import type { FileId } from './file-id.js';
+import type { Rights } from './rights.js';
+import type { Held, Target, Tree } from './tree.js';
+import { applyAttributes, makeDurable } from './writing.js';
+
+/** A file that lost a name. */
+export interface Unlinked {
+  readonly id: FileId;
+  /** It has no other. */
+  readonly gone: boolean;
+}
+
+const { O_CREAT, O_EXCL, O_WRONLY } = constants;
+/** Birth times advance with the kernel's tick, which is at most 10 ms long. */
+const TICK_MS = 11;
+const sleeper = new Int32Array(new SharedArrayBuffer(4));
+
+/** The verifier of an exclusive create lies in the file's times, as with Linux's server, until the client sets them. */
+function attributesOf(file: NewFile): NewAttributes {
+  if (file.kind !== 'exclusive') return file.attributes;
+  const [mtime, atime] = file.verifier.map((word) => ({ seconds: word & 0x7fff_ffff, nanoseconds: 0 }));
+  return { mtime, atime };
+}
+
+export function namingJobs(tree: Tree, rights: Rights, umask: number) {
+  function make(directory: Held, name: ByteString, file: NewFile, mode: number): void {
+    if (file.kind === 'directory') os.makeDirectory(directory.fd, name, mode);
+    else if (file.kind === 'symlink') os.makeSymlink(directory.fd, name, file.target);
+    else if (file.kind !== 'special') os.close(tree.open(directory.fd, name, O_CREAT | O_EXCL | O_WRONLY, mode));
+    else if (file.major >= 2 ** 12 || file.minor >= 2 ** 20) throw refusal('EINVAL');
+    else os.makeNode(directory.fd, name, FORMAT_BITS[file.type] | mode, file.major, file.minor);
+  }
+
+  function finishNew(user: User, file: Held, mode: number, { uid, gid, size, atime, mtime }: NewAttributes): void {
+    // The client has applied its own umask, so the server's is undone.
+    const masked = mode & umask & ~file.status.mode;
+    if (masked && file.type !== FileType.LNK) {
+      const restore = () => os.changeMode(file.fd, (file.status.mode & MODE_MASK) | masked);
+      // Only root keeps an inherited set-group-id bit through a change of mode.
+      if (file.type === FileType.DIR && rights.owns(user, file)) restore();
+      else rights.as(user, restore);
+    }
+    // Only root gives files away. Like Linux's server, this one ignores the wish of others.
+    const owner = user.uid === 0 && rights.abilities.impersonation ? { uid, gid } : {};
+    const newSize = file.type === FileType.REG && size ? size : undefined;
+    applyAttributes(rights, user, file, { ...owner, size: newSize, atime, mtime });
+  }
+
+  function finishExisting(user: User, file: Held, wanted: NewFile): void {
+    const { size, atime, mtime } = attributesOf(wanted);
+    if (file.type !== FileType.REG) throw refusal('EEXIST');
+    const { status } = file;
+    const isStamped = (time: typeof atime, seconds: number) => typeof time === 'object' && time.seconds === seconds;
+    if (wanted.kind === 'unchecked') applyAttributes(rights, user, file, { size });
+    else if (!isStamped(atime, status.atime.seconds) || !isStamped(mtime, status.mtime.seconds) || status.size > 0n) {
+      throw refusal('EEXIST');
+    }
+  }
+
+  /** While it is held its inode is not used again, so waiting here gives the next file a later birth time. */
+  function unlinked(file: Held): Unlinked {
+    const { birth, links } = fileStatus(file.fd);
+    if (links === 0 && birth !== undefined && tree.abilities.generations.source === 'birth') {
+      const waitMs = Number(birth / 1_000_000n) + TICK_MS - Date.now();
+      if (waitMs > 0) Atomics.wait(sleeper, 0, 0, Math.min(waitMs, TICK_MS));
+    }
+    return { id: file.id, gone: links === 0 };
+  }
+
+  return {
+    create(user: User, target: Target, name: ByteString, wanted: NewFile) {
+      using directory = tree.holdDirectory(target);
+      const attributes = attributesOf(wanted);
+      const mode = (attributes.mode ?? (wanted.kind === 'directory' ? 0o700 : 0o600)) & MODE_MASK;
+      let isNew = true;
+      try {
+        rights.as(user, () => make(directory, name, wanted, mode));
+      } catch (error) {
+        if (errorCode(error) !== 'EEXIST' || (wanted.kind !== 'unchecked' && wanted.kind !== 'exclusive')) throw error;
+        isNew = false;
+      }
+      const change = tree.changeOf(directory);
+      using file = tree.holdChild(directory, name);
+      if (isNew) finishNew(user, file, mode, attributes);
+      else finishExisting(user, file, wanted);
+      // The other kinds cannot be opened, and reach the disk with their directory.
+      if (file.type === FileType.REG || file.type === FileType.DIR) makeDurable(tree, file);
+      makeDurable(tree, directory);
+      return { file: { id: file.id, attributes: tree.attributesNow(file) }, directory: change };
+    },
+
+    remove(user: User, target: Target, name: ByteString, kind: 'file' | 'directory') {
+      using directory = tree.holdDirectory(target);
+      using file = attempt(() => tree.holdChild(directory, name));
+      rights.as(user, () => os.unlink(directory.fd, name, kind === 'directory'));
+      const change = tree.changeOf(directory);
+      makeDurable(tree, directory);
+      return { change, removed: file && unlinked(file) };
+    },
+
+    rename(user: User, fromTarget: Target, fromName: ByteString, toTarget: Target, toName: ByteString) {
+      using from = tree.holdDirectory(fromTarget);
+      using to = tree.holdDirectory(toTarget);
+      using file = attempt(() => tree.holdChild(from, fromName));
+      using replaced = attempt(() => tree.holdChild(to, toName));
+      rights.as(user, () => os.rename(from.fd, fromName, to.fd, toName));
+      const changes = { from: tree.changeOf(from), to: tree.changeOf(to) };
+      makeDurable(tree, to);
+      if (from.id !== to.id) makeDurable(tree, from);
+      // Between two names of one file, a rename does nothing.
+      if (file?.id === replaced?.id) return { ...changes, moved: undefined, replaced: undefined };
+      return { ...changes, moved: file?.id, replaced: replaced && unlinked(replaced) };
+    },
+
+    link(user: User, fileTarget: Target, target: Target, name: ByteString) {
+      using file = tree.hold(fileTarget);
+      using directory = tree.holdDirectory(target);
+      if (file.type === FileType.DIR) throw refusal('EISDIR');
+      rights.as(user, () => os.makeLink(file.fd, directory.fd, name));
+      const change = tree.changeOf(directory);
+      if (file.type === FileType.REG) makeDurable(tree, file);
+      makeDurable(tree, directory);
+      return { attributes: tree.attributesNow(file), directory: change };
+    },
+  };
+}
