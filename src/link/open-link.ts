@@ -1,0 +1,121 @@
+import { checkInteger, errorCode, invalidArgument, VerblineError } from '../errors.js';
+import { interfaceMtu } from '../os/interface-mtu.js';
+import { type LocalAddress, localAddresses } from '../os/interfaces.js';
+import { whyNoNativeCalls } from '../os/native.js';
+import { describeUdpOwner } from '../os/port-owner.js';
+import type { Runtime } from '../os/runtime.js';
+import { encodeGid } from '../wire/cm.js';
+import { IpAddress } from '../wire/ip-address.js';
+import { ROCE_PORT } from '../wire/roce.js';
+import { BatchedLink } from './batched-link.js';
+import { assumedMtu, type DatagramLink } from './datagram-link.js';
+import { parseFaultSpec } from './fault-spec.js';
+
+export interface LinkOptions {
+  pcap?: string;
+  faults?: string;
+  socketBuffer?: number;
+}
+
+const DEFAULT_SOCKET_BUFFER = 4 << 20;
+const PRIVATE_ADDRESS_TRIES = 8;
+
+export function linkKind(): 'batched' | 'portable' {
+  return whyNoNativeCalls() ? 'portable' : 'batched';
+}
+
+/** The interface that has `address`. Every 127.x address counts as loopback's. */
+export function interfaceOf(address: IpAddress): LocalAddress | undefined {
+  return localAddresses().find((local) => {
+    const own = IpAddress.parse(local.address)!;
+    return own.equals(address) || (own.isLoopback && own.isV4 && address.isLoopback && address.isV4);
+  });
+}
+
+/** The largest IP packet that leaves through `local`. */
+export function mtuOf(local: LocalAddress): number {
+  return linkKind() === 'batched' ? interfaceMtu(local.interface) : assumedMtu(local.internal);
+}
+
+async function bind(address: IpAddress, socketBuffer: number): Promise<DatagramLink> {
+  const local = address.isV4 ? undefined : interfaceOf(address);
+  if (linkKind() === 'batched') return new BatchedLink(address, local?.scopeId ?? 0, socketBuffer);
+  const { PortableLink } = await import('./portable-link.js');
+  return PortableLink.open(address, local?.scopeId ? `%${local.interface}` : '', socketBuffer);
+}
+
+/** Linux gives all of 127/8 to loopback, so each engine can have port 4791 to itself. */
+async function bindPrivate(socketBuffer: number, runtime: Runtime): Promise<DatagramLink> {
+  for (let tries = 1; ; tries++) {
+    // 127.128.x.y and above, which people seldom choose; y is neither 0 nor 255.
+    const address = new IpAddress().setV4(
+      0x7f80_0000 | (runtime.random() & 0x7f_ff00) | (1 + (runtime.random() % 254)),
+    );
+    try {
+      return await bind(address, socketBuffer);
+    } catch (error) {
+      if (errorCode(error) === 'EADDRINUSE' && tries < PRIVATE_ADDRESS_TRIES) continue;
+      if (errorCode(error) !== 'EADDRNOTAVAIL') throw explainBindError(error, address);
+      throw new VerblineError('RDMA_NO_PRIVATE_ADDRESS', {
+        problem: 'This system has no spare loopback addresses, and each RoCE device needs an address of its own.',
+        nextStep: 'Add one (on macOS: sudo ifconfig lo0 alias 127.0.0.2) and name it as the local address.',
+        cause: error,
+      });
+    }
+  }
+}
+
+function explainBindError(cause: unknown, address: IpAddress): unknown {
+  if (errorCode(cause) === 'EADDRINUSE') {
+    const owner = describeUdpOwner(encodeGid(address).subarray(address.isV4 ? 12 : 0), ROCE_PORT);
+    return new VerblineError('RDMA_ADDRESS_IN_USE', {
+      problem: `RoCE needs UDP port ${ROCE_PORT} on ${address}, which is held by ${owner}.`,
+      nextStep:
+        'Stop that, choose another local address (any 127.x.y.z will do on loopback), or use another network namespace.',
+      facts: { address: `${address}`, port: ROCE_PORT, owner },
+      cause,
+    });
+  }
+  return errorCode(cause) === 'EADDRNOTAVAIL' || errorCode(cause) === 'EAFNOSUPPORT' ? notLocalError(address) : cause;
+}
+
+export function notLocalError(address: IpAddress): VerblineError {
+  return new VerblineError('RDMA_ADDRESS_NOT_LOCAL', {
+    problem: `${address} is not an address of this machine.`,
+    nextStep: 'Choose one that `verbline devinfo` lists.',
+    facts: { address: `${address}` },
+  });
+}
+
+export function parseLocalAddress(text: string): IpAddress {
+  const address = IpAddress.parse(text);
+  if (address === undefined || address.isUnspecified) {
+    const problem = address
+      ? `A RoCE device has one address, and ${text} names none.`
+      : `${JSON.stringify(text)} is not an IP address.`;
+    throw invalidArgument('address', problem, 'Choose one that `verbline devinfo` lists.');
+  }
+  return address;
+}
+
+/** Takes UDP port 4791 on `address`, or with none on a free 127.x address. */
+export async function openLink(
+  address: IpAddress | undefined,
+  options: LinkOptions,
+  runtime: Runtime,
+): Promise<DatagramLink> {
+  const socketBuffer = checkInteger('socketBuffer', options.socketBuffer ?? DEFAULT_SOCKET_BUFFER, 4096, 2 ** 30);
+  const faults = options.faults === undefined ? undefined : parseFaultSpec(options.faults);
+  let link = await (address === undefined
+    ? bindPrivate(socketBuffer, runtime)
+    : bind(address, socketBuffer).catch((error: unknown) => Promise.reject(explainBindError(error, address))));
+  try {
+    // The capture lies below the faults, so that it shows what the wire carried.
+    if (options.pcap !== undefined) link = new (await import('./capture-link.js')).CaptureLink(link, options.pcap);
+    if (faults !== undefined) link = new (await import('./fault-link.js')).FaultLink(link, faults, runtime);
+  } catch (error) {
+    await link.close();
+    throw error;
+  }
+  return link;
+}

@@ -1,0 +1,203 @@
+// A Linux UDP socket that moves many datagrams in one call, with segmentation and coalescing offloads (GSO, GRO).
+import { closeSync } from 'node:fs';
+import { constants } from 'node:os';
+import { allocateMemory } from './memory.js';
+import { addressOf, errno, lazy, native, systemError } from './native.js';
+
+const { EAGAIN, EINTR } = constants.errno;
+export const AF_INET = 2;
+export const AF_INET6 = 10;
+const SOCK_DGRAM_NONBLOCK_CLOEXEC = 2 | 0o4000 | 0o2000000;
+const MSG_ERRQUEUE = 0x2000;
+const PMTUDISC_DO = 2;
+const UDP_LEVEL = 17;
+const UDP_SEGMENT = 103;
+
+type SocketOption = readonly [level: number, name: number];
+const SO_SNDBUF: SocketOption = [1, 7];
+const SO_RCVBUF: SocketOption = [1, 8];
+const UDP_NO_CHECK6_RX: SocketOption = [UDP_LEVEL, 102];
+const UDP_GRO: SocketOption = [UDP_LEVEL, 104];
+const IP_OPTIONS: Record<number, Record<'mtuDiscover' | 'receiveErrors' | 'mtu', SocketOption>> = {
+  [AF_INET]: { mtuDiscover: [0, 10], receiveErrors: [0, 11], mtu: [0, 14] },
+  [AF_INET6]: { mtuDiscover: [41, 23], receiveErrors: [41, 25], mtu: [41, 24] },
+};
+
+/** Room for a `sockaddr_in` or a `sockaddr_in6`. */
+export const SOCKADDR_BYTES = 28;
+/** One message's room: the largest datagram, and a little more so that slots fall into different cache sets. */
+export const SLOT_BYTES = 65536 + 192;
+
+const MMSGHDR = { name: 0, nameBytes: 8, iov: 16, iovCount: 24, control: 32, controlBytes: 40, length: 56, size: 64 };
+/** What one `mmsghdr` points to. */
+const EXTRAS = { iov: 0, iovBytes: 8, name: 16, control: 48, size: 128 };
+const CONTROL_ROOM = EXTRAS.size - EXTRAS.control;
+const CMSG = { length: 0, level: 8, type: 12, data: 16 };
+
+const calls = lazy(() => {
+  const { libc } = native();
+  return {
+    socket: libc.func('int socket(int, int, int)'),
+    bind: libc.func('int bind(int, const void *, uint32_t)'),
+    connect: libc.func('int connect(int, const void *, uint32_t)'),
+    setsockopt: libc.func('int setsockopt(int, int, int, const void *, uint32_t)'),
+    getsockopt: libc.func('int getsockopt(int, int, int, void *, void *)'),
+    sendmmsg: libc.func('int sendmmsg(int, uintptr_t, uint32_t, int)'),
+    recvmmsg: libc.func('int recvmmsg(int, uintptr_t, uint32_t, int, uintptr_t)'),
+  };
+});
+
+function setOption(fd: number, [level, name]: SocketOption, value: number): boolean {
+  return calls().setsockopt(fd, level, name, Int32Array.of(value), 4) === 0;
+}
+
+function getOption(fd: number, [level, name]: SocketOption): number {
+  const value = new Int32Array(1);
+  if (calls().getsockopt(fd, level, name, value, Int32Array.of(4)) !== 0) throw systemError('getsockopt');
+  return value[0]!;
+}
+
+function openBound(sockaddr: Buffer, prepare: (fd: number) => void): number {
+  const fd = calls().socket(sockaddr.readUInt16LE(0), SOCK_DGRAM_NONBLOCK_CLOEXEC, 0) as number;
+  if (fd < 0) throw systemError('socket');
+  try {
+    if (calls().bind(fd, sockaddr, SOCKADDR_BYTES) !== 0) throw systemError('bind');
+    prepare(fd);
+  } catch (error) {
+    closeSync(fd);
+    throw error;
+  }
+  return fd;
+}
+
+/** The MTU of the route between two socket addresses. It sends nothing, and throws if there is no route. */
+export function routeMtu(source: Buffer, destination: Buffer): number {
+  let mtu = 0;
+  closeSync(
+    openBound(source, (fd) => {
+      if (calls().connect(fd, destination, SOCKADDR_BYTES) !== 0) throw systemError('connect');
+      mtu = getOption(fd, IP_OPTIONS[source.readUInt16LE(0)]!.mtu);
+    }),
+  );
+  return mtu;
+}
+
+/** The argument of `sendmmsg` or `recvmmsg`. Message n has its data at `n * SLOT_BYTES` of `data`. */
+export class MessageBatch {
+  readonly data: Buffer;
+  /** The kernel's structures; `nameOffset` leads to a message's socket address in it. */
+  readonly view: DataView;
+  readonly address: number;
+  private readonly memory;
+
+  constructor(readonly capacity: number) {
+    const structureBytes = capacity * (MMSGHDR.size + EXTRAS.size);
+    this.memory = allocateMemory(structureBytes + capacity * SLOT_BYTES);
+    const { bytes } = this.memory;
+    this.address = addressOf(bytes);
+    this.view = new DataView(bytes.buffer, 0, structureBytes);
+    this.data = bytes.subarray(structureBytes);
+    const point = (at: number, target: number): void => this.view.setBigUint64(at, BigInt(this.address + target), true);
+    for (let index = 0; index < capacity; index++) {
+      const header = index * MMSGHDR.size;
+      const extras = this.extras(index);
+      point(header + MMSGHDR.name, extras + EXTRAS.name);
+      point(header + MMSGHDR.iov, extras + EXTRAS.iov);
+      point(header + MMSGHDR.control, extras + EXTRAS.control);
+      point(extras + EXTRAS.iov, structureBytes + index * SLOT_BYTES);
+      this.view.setUint32(header + MMSGHDR.iovCount, 1, true);
+      this.view.setUint32(extras + EXTRAS.iovBytes, SLOT_BYTES, true);
+      this.prepareReceive(index);
+    }
+  }
+
+  nameOffset(index: number): number {
+    return this.extras(index) + EXTRAS.name;
+  }
+
+  /** The kernel cuts the message into datagrams of `segmentBytes`; the last may be shorter. */
+  prepareSend(index: number, length: number, segmentBytes: number): void {
+    const { view } = this;
+    const extras = this.extras(index);
+    view.setUint32(extras + EXTRAS.iovBytes, length, true);
+    view.setUint32(index * MMSGHDR.size + MMSGHDR.controlBytes, length > segmentBytes ? CMSG.data + 8 : 0, true);
+    const control = extras + EXTRAS.control;
+    view.setUint32(control + CMSG.length, CMSG.data + 2, true);
+    view.setInt32(control + CMSG.level, UDP_LEVEL, true);
+    view.setInt32(control + CMSG.type, UDP_SEGMENT, true);
+    view.setUint16(control + CMSG.data, segmentBytes, true);
+  }
+
+  prepareReceive(index: number): void {
+    this.view.setUint32(index * MMSGHDR.size + MMSGHDR.nameBytes, SOCKADDR_BYTES, true);
+    this.view.setUint32(index * MMSGHDR.size + MMSGHDR.controlBytes, CONTROL_ROOM, true);
+  }
+
+  receivedBytes(index: number): number {
+    return this.view.getInt32(index * MMSGHDR.size + MMSGHDR.length, true);
+  }
+
+  /** The first word of a received message's ancillary data, else 0: its datagrams' size, or a queued error's errno. */
+  controlWord(index: number): number {
+    if (this.view.getInt32(index * MMSGHDR.size + MMSGHDR.controlBytes, true) === 0) return 0;
+    return this.view.getInt32(this.extras(index) + EXTRAS.control + CMSG.data, true);
+  }
+
+  release(): void {
+    this.memory.release();
+  }
+
+  private extras(index: number): number {
+    return this.capacity * MMSGHDR.size + index * EXTRAS.size;
+  }
+}
+
+export class UdpSocket {
+  readonly fd: number;
+  /** What the kernel lets wait here, its own bookkeeping included. */
+  readonly receiveBufferBytes: number;
+  readonly canSegment: boolean;
+  private readonly calls = calls();
+
+  constructor(sockaddr: Buffer, bufferBytes: number) {
+    const family = sockaddr.readUInt16LE(0);
+    const options = IP_OPTIONS[family]!;
+    this.fd = openBound(sockaddr, (fd) => {
+      // On an unconnected socket this makes the IPv4 ID predictable, which the ICRC needs.
+      if (!setOption(fd, options.mtuDiscover, PMTUDISC_DO)) throw systemError('setsockopt');
+    });
+    setOption(this.fd, options.receiveErrors, 1);
+    setOption(this.fd, SO_RCVBUF, bufferBytes);
+    setOption(this.fd, SO_SNDBUF, bufferBytes);
+    setOption(this.fd, UDP_GRO, 1);
+    // RoCE senders leave the UDP checksum zero, which Linux refuses over IPv6 unless told.
+    if (family === AF_INET6) setOption(this.fd, UDP_NO_CHECK6_RX, 1);
+    this.canSegment = setOption(this.fd, [UDP_LEVEL, UDP_SEGMENT], 0);
+    this.receiveBufferBytes = getOption(this.fd, SO_RCVBUF);
+  }
+
+  /** Returns how many messages left (0 if the socket is full), or minus the errno for the first. */
+  send(batch: MessageBatch, first: number, count: number): number {
+    return result(this.calls.sendmmsg(this.fd, batch.address + first * MMSGHDR.size, count, 0));
+  }
+
+  /** Returns how many messages came, or minus an errno, which means that `receiveErrors` has news. */
+  receive(batch: MessageBatch): number {
+    return result(this.calls.recvmmsg(this.fd, batch.address, batch.capacity, 0, 0));
+  }
+
+  /** Fetches reports on datagrams that did not arrive. A message's name is the datagram's destination. */
+  receiveErrors(batch: MessageBatch): number {
+    return result(this.calls.recvmmsg(this.fd, batch.address, batch.capacity, MSG_ERRQUEUE, 0));
+  }
+
+  close(): void {
+    closeSync(this.fd);
+  }
+}
+
+function result(count: number): number {
+  if (count >= 0) return count;
+  const number = errno();
+  return number === EAGAIN || number === EINTR ? 0 : -number;
+}

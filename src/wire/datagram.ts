@@ -1,0 +1,57 @@
+import { IpAddress } from './ip-address.js';
+
+const CACHED_RANGES = 512;
+
+/** Memory that holds packets. */
+export class PacketBuffer {
+  readonly view: DataView;
+  private ranges: (Uint8Array | undefined)[] | undefined;
+
+  constructor(readonly bytes: Buffer) {
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  /** Like `subarray`. A stream of packets uses the same few ranges again and again, so their views are kept. */
+  range(start: number, end: number): Uint8Array {
+    this.ranges ??= new Array(CACHED_RANGES).fill(undefined);
+    const slot = (Math.imul(start + (end << 11), 0x9e3779b1) >>> 16) % CACHED_RANGES;
+    const known = this.ranges[slot];
+    const byteOffset = this.bytes.byteOffset + start;
+    if (known !== undefined && known.byteOffset === byteOffset && known.length === end - start) return known;
+    const range = new Uint8Array(this.bytes.buffer, byteOffset, end - start);
+    this.ranges[slot] = range;
+    return range;
+  }
+}
+
+/** A UDP payload in `buffer[start, end)`. Links reuse these objects: copy what must outlive the call. */
+export class Datagram {
+  start = 0;
+  end = 0;
+  /** The other end: its destination when sent, its source when received. */
+  peer = new IpAddress();
+  peerPort = 0;
+  /** The IPv4 ID that it will leave with; for a received one, a guess. */
+  ipId = 0;
+
+  constructor(public buffer: PacketBuffer) {}
+
+  static of(bytes: Buffer, peer: IpAddress, peerPort: number): Datagram {
+    const datagram = new Datagram(new PacketBuffer(bytes));
+    datagram.end = bytes.length;
+    datagram.peer = peer;
+    datagram.peerPort = peerPort;
+    return datagram;
+  }
+
+  get length(): number {
+    return this.end - this.start;
+  }
+
+  clone(): Datagram {
+    const bytes = Buffer.from(this.buffer.bytes.subarray(this.start, this.end));
+    const copy = Datagram.of(bytes, this.peer.clone(), this.peerPort);
+    copy.ipId = this.ipId;
+    return copy;
+  }
+}
