@@ -1,0 +1,98 @@
+import type { DatagramLink } from '../link/datagram-link.js';
+import { allocateMemory, type StableMemory } from '../os/memory.js';
+import type { Runtime } from '../os/runtime.js';
+import { Adapter } from './adapter.js';
+import { LocalMemory } from './address-space.js';
+import { ConnectionContext } from './connection-context.js';
+import { Context, type RegionCommand } from './context.js';
+import { Driver } from './driver.js';
+import type { Commands, EngineClient } from './engine-client.js';
+import type { Notify } from './notices.js';
+import { RoceTransport } from './roce/transport.js';
+
+const openClients = new Set<InlineClient>();
+
+// A kernel would tell the peers of a program that exits; here that is left to us.
+process.on('exit', () => {
+  for (const client of openClients) client.release();
+});
+
+/** An engine on this thread. It closes with its last client. */
+export class InlineEngine {
+  /** Set once the last client has left. */
+  isClosing = false;
+  readonly closed: Promise<void>;
+  private markClosed!: () => void;
+  readonly driver: Driver;
+  private clients = 0;
+
+  constructor(link: DatagramLink, runtime: Runtime) {
+    this.driver = new Driver(new Adapter(runtime.random, (adapter) => new RoceTransport(adapter, link)), runtime);
+    this.closed = new Promise((resolve) => {
+      this.markClosed = resolve;
+    });
+  }
+
+  attach(): EngineClient {
+    this.clients++;
+    return new InlineClient(this);
+  }
+
+  async detach(): Promise<void> {
+    if (--this.clients > 0) return;
+    this.isClosing = true;
+    await this.driver.close().finally(this.markClosed);
+  }
+}
+
+class InlineClient implements EngineClient {
+  onNotice: Notify = () => {};
+  private readonly driver: Driver;
+  private readonly context: Context;
+  private readonly connections: ConnectionContext;
+
+  constructor(private readonly engine: InlineEngine) {
+    this.driver = engine.driver;
+    this.context = new Context(this.driver.adapter, Buffer.alloc, (notice) => this.onNotice(notice));
+    this.connections = new ConnectionContext(this.context);
+    openClients.add(this);
+  }
+
+  async call<Name extends keyof Commands>(
+    name: Name,
+    ...args: Parameters<Commands[Name]>
+  ): Promise<ReturnType<Commands[Name]>> {
+    const target = (name in this.context ? this.context : this.connections) as unknown as Commands;
+    return this.driver.run(() => Reflect.apply(target[name], target, args));
+  }
+
+  async createRegion(command: RegionCommand, bytes: Buffer): Promise<ReturnType<Context['createRegion']>> {
+    return this.context.createRegion(command, new LocalMemory(bytes));
+  }
+
+  async allocate(bytes: number): Promise<StableMemory> {
+    return allocateMemory(bytes);
+  }
+
+  ringDoorbell(qpNumber: number): void {
+    this.context.ringDoorbell(qpNumber);
+    this.driver.transmitSoon();
+  }
+
+  poll(): void {
+    this.driver.poll();
+  }
+
+  async close(): Promise<void> {
+    this.release();
+    await this.engine.detach();
+  }
+
+  release(): void {
+    openClients.delete(this);
+    this.driver.transmitNow();
+    this.connections.close();
+    this.context.close();
+    this.driver.transmitNow();
+  }
+}

@@ -1,0 +1,137 @@
+import { closedError, overrunError } from '../../verbs/explanations.js';
+import type { Completion, CompletionQueue } from '../../verbs/index.js';
+import { COMPLETION_STATUSES } from '../../verbs/work.js';
+import { Armed, CompletionFlag, CompletionOpcode, CQ_OVERRUN, CQE, TWO_TO_32 } from '../rings/layout.js';
+import type { Ring } from '../rings/ring.js';
+import { EngineResource, type Owner } from './resource.js';
+
+const OPCODES: Record<number, Completion['opcode']> = {
+  [CompletionOpcode.SEND]: 'send',
+  [CompletionOpcode.WRITE]: 'write',
+  [CompletionOpcode.READ]: 'read',
+  [CompletionOpcode.BIND]: 'bind',
+  [CompletionOpcode.INVALIDATE]: 'invalidate',
+  [CompletionOpcode.RECEIVE]: 'receive',
+  [CompletionOpcode.RECEIVE_WRITE]: 'receive-write',
+};
+
+interface Waiter {
+  settle(error?: unknown): void;
+}
+
+export class ProviderCompletionQueue extends EngineResource implements CompletionQueue {
+  private consumer = 0;
+  /** The producer's index, as last read. */
+  private producer = 0;
+  private handler: ((completion: Completion) => void) | undefined = undefined;
+  private readonly waiters = new Set<Waiter>();
+
+  constructor(
+    owner: Owner,
+    readonly handle: number,
+    readonly capacity: number,
+    private readonly ring: Ring,
+    private readonly forget: () => void,
+  ) {
+    super(owner, 'completion queue');
+  }
+
+  poll(): Completion | undefined {
+    if (this.isEmpty()) {
+      this.assertUsable();
+      this.owner.client.poll();
+      if (this.isEmpty()) return undefined;
+    }
+    return this.take();
+  }
+
+  async wait({ solicitedOnly = false, signal }: Parameters<CompletionQueue['wait']>[0] = {}): Promise<void> {
+    signal?.throwIfAborted();
+    // Arming comes first: a completion is then either seen below or announced.
+    this.arm(solicitedOnly ? Armed.SOLICITED : Armed.ANY);
+    if (!solicitedOnly && !this.isEmpty()) return;
+    this.assertUsable();
+    return new Promise((resolve, reject) => {
+      const abort = (): void => waiter.settle(signal!.reason);
+      const waiter: Waiter = {
+        settle: (error) => {
+          this.waiters.delete(waiter);
+          signal?.removeEventListener('abort', abort);
+          if (error === undefined) resolve();
+          else reject(error);
+        },
+      };
+      this.waiters.add(waiter);
+      signal?.addEventListener('abort', abort);
+    });
+  }
+
+  onCompletion(handler: ((completion: Completion) => void) | undefined): void {
+    this.handler = handler;
+    queueMicrotask(this.deliver);
+  }
+
+  /** The engine has news. With `error`, there will be no more. */
+  notify(error?: Error): void {
+    for (const waiter of this.waiters) waiter.settle(this.isEmpty() ? error : undefined);
+    if (this.handler !== undefined) Promise.resolve().then(this.deliver);
+  }
+
+  protected async destroy(): Promise<void> {
+    await this.owner.client.call('destroyCompletionQueue', this.handle);
+    this.forget();
+    this.handler = undefined;
+    this.notify(closedError('completion queue'));
+  }
+
+  private readonly deliver = (): void => {
+    while (this.handler !== undefined) {
+      if (this.isEmpty()) {
+        this.arm(Armed.ANY);
+        if (this.isEmpty()) return;
+      }
+      try {
+        this.handler(this.take());
+      } catch (error) {
+        // The handler's fault is reported like an event listener's, and the other completions still arrive.
+        process.nextTick(() => {
+          throw error;
+        });
+      }
+    }
+  };
+
+  private arm(level: number): void {
+    if (level > this.ring.armed) this.ring.armed = level;
+  }
+
+  private assertUsable(): void {
+    this.assertOpen();
+    if (this.ring.status === CQ_OVERRUN) throw overrunError(this.capacity);
+  }
+
+  private isEmpty(): boolean {
+    return this.consumer === this.producer && this.consumer === (this.producer = this.ring.producer);
+  }
+
+  private take(): Completion {
+    const { ring } = this;
+    const { view } = ring;
+    const at = ring.offsetOf(this.consumer);
+    const flags = view.getInt32(at + CQE.flags, true);
+    const idHigh = view.getInt32(at + CQE.id + 4, true);
+    const idLow = view.getUint32(at + CQE.id, true);
+    const completion: Completion = {
+      id: idHigh === 0 ? idLow : idHigh * TWO_TO_32 + idLow,
+      status: COMPLETION_STATUSES[view.getInt32(at + CQE.status, true)]!,
+      opcode: OPCODES[view.getInt32(at + CQE.opcode, true)]!,
+      qpNumber: view.getInt32(at + CQE.qpNumber, true),
+      byteLength: view.getUint32(at + CQE.byteLength, true),
+      immediate: flags & CompletionFlag.IMMEDIATE ? view.getUint32(at + CQE.extra) : undefined,
+      invalidatedKey: flags & CompletionFlag.INVALIDATED ? view.getUint32(at + CQE.extra, true) : undefined,
+    };
+    this.consumer = ring.next(this.consumer);
+    ring.consumer = this.consumer;
+    return completion;
+  }
+}

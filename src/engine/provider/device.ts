@@ -1,0 +1,149 @@
+import { checkInteger } from '../../errors.js';
+import type { StableMemory } from '../../os/memory.js';
+import { closedError, overrunError } from '../../verbs/explanations.js';
+import type {
+  Allocation,
+  Association,
+  CompletionQueue,
+  ConnectOptions,
+  ConnectRequest,
+  Device,
+  DeviceEvent,
+  DeviceInfo,
+  ProtectionDomain,
+  QueuePair,
+  RequestListener,
+  Runtime,
+} from '../../verbs/index.js';
+import type { EngineClient } from '../engine-client.js';
+import type { Notice } from '../notices.js';
+import { Ring } from '../rings/ring.js';
+import { ProviderCompletionQueue } from './completion-queue.js';
+import { ProviderConnections } from './connections.js';
+import { ProviderAllocation } from './memory.js';
+import { ProviderDomain } from './protection-domain.js';
+import type { ProviderQueuePair } from './queue-pair.js';
+import type { Owner } from './resource.js';
+
+const MAX_ALLOCATION_BYTES = 2 ** 31;
+
+/** The verbs API on an engine. It knows the engine only by its client and its rings. */
+export class ProviderDevice implements Device, Owner {
+  private closing: Promise<void> | undefined = undefined;
+  private readonly connections: ProviderConnections;
+  private readonly completionQueues = new Map<number, ProviderCompletionQueue>();
+  private readonly queuePairs = new Map<number, ProviderQueuePair>();
+  private readonly allocations = new Set<StableMemory>();
+  private readonly eventHandlers = new Set<(event: DeviceEvent) => void>();
+
+  constructor(
+    readonly client: EngineClient,
+    readonly info: DeviceInfo,
+    readonly runtime: Runtime,
+  ) {
+    this.connections = new ProviderConnections(this, info.address);
+    client.onNotice = (notice) => this.onNotice(notice);
+  }
+
+  get isClosed(): boolean {
+    return this.closing !== undefined;
+  }
+
+  async allocate(bytes: number): Promise<Allocation> {
+    const memory = await this.openClient().allocate(checkInteger('bytes', bytes, 1, MAX_ALLOCATION_BYTES));
+    this.allocations.add(memory);
+    return new ProviderAllocation(this, memory, () => {
+      if (this.allocations.delete(memory)) memory.release();
+    });
+  }
+
+  async createProtectionDomain(): Promise<ProtectionDomain> {
+    return new ProviderDomain(this, await this.openClient().call('createDomain'), this.queuePairs);
+  }
+
+  async createCompletionQueue(capacity: number): Promise<CompletionQueue> {
+    const { handle, ring } = await this.openClient().call('createCompletionQueue', capacity);
+    const cq = new ProviderCompletionQueue(this, handle, capacity, new Ring(ring), () =>
+      this.completionQueues.delete(handle),
+    );
+    this.completionQueues.set(handle, cq);
+    return cq;
+  }
+
+  async listen(
+    options: { port: number; backlog?: number },
+    onRequest: (request: ConnectRequest) => void,
+  ): Promise<RequestListener> {
+    this.openClient();
+    return this.connections.listen(options, onRequest);
+  }
+
+  connect(queuePair: QueuePair, options: ConnectOptions): Promise<Association> {
+    return this.connections.connect(queuePair, options);
+  }
+
+  onEvent(handler: (event: DeviceEvent) => void): () => void {
+    this.eventHandlers.add(handler);
+    return () => void this.eventHandlers.delete(handler);
+  }
+
+  counters(): Promise<Record<string, number>> {
+    return this.client.call('counters');
+  }
+
+  close(): Promise<void> {
+    this.closing ??= this.shutDown();
+    return this.closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  private async shutDown(): Promise<void> {
+    await this.client.close();
+    this.connections.endAll(undefined);
+    for (const cq of this.completionQueues.values()) cq.notify(closedError('device'));
+    for (const memory of this.allocations) memory.release();
+    this.allocations.clear();
+  }
+
+  private openClient(): EngineClient {
+    if (this.isClosed) throw closedError('device');
+    return this.client;
+  }
+
+  private onNotice(notice: Notice): void {
+    switch (notice.kind) {
+      case 'completion':
+        this.completionQueues.get(notice.cq)?.notify();
+        break;
+      case 'overrun': {
+        const completionQueue = this.completionQueues.get(notice.cq);
+        if (completionQueue === undefined) break;
+        const error = overrunError(completionQueue.capacity);
+        completionQueue.notify(error);
+        this.emit({ type: 'CQ_ERR', completionQueue, error });
+        break;
+      }
+      case 'failure': {
+        const queuePair = this.queuePairs.get(notice.qpNumber);
+        if (queuePair) queuePair.failure = notice.error;
+        break;
+      }
+      case 'event':
+        this.emit({
+          type: notice.type,
+          qpNumber: notice.qpNumber,
+          error: this.queuePairs.get(notice.qpNumber)?.failure,
+        });
+        break;
+      default:
+        this.connections.onNotice(notice);
+    }
+  }
+
+  private emit(event: DeviceEvent): void {
+    for (const handler of this.eventHandlers) queueMicrotask(() => handler(event));
+  }
+}

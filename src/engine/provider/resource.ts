@@ -1,0 +1,57 @@
+import { invalidArgument } from '../../errors.js';
+import { closedError } from '../../verbs/explanations.js';
+import type { Resource } from '../../verbs/index.js';
+import type { EngineClient } from '../engine-client.js';
+
+/** What all objects of one device share. */
+export interface Owner {
+  readonly client: EngineClient;
+  readonly isClosed: boolean;
+}
+
+export abstract class EngineResource implements Resource {
+  /** From the call of `close` on, unless that fails. */
+  protected isClosing = false;
+  private closing: Promise<void> | undefined = undefined;
+
+  constructor(
+    readonly owner: Owner,
+    private readonly what: string,
+  ) {}
+
+  close(): Promise<void> {
+    if (this.owner.isClosed) return Promise.resolve();
+    this.isClosing = true;
+    this.closing ??= this.destroy().catch((error: unknown) => {
+      this.isClosing = false;
+      this.closing = undefined;
+      throw error;
+    });
+    return this.closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  assertOpen(): void {
+    if (this.isClosing || this.owner.isClosed) throw closedError(this.what);
+  }
+
+  protected abstract destroy(): Promise<void>;
+}
+
+/** `value`, if it is an object of this kind and of this device. */
+export function own<T extends EngineResource>(
+  owner: Owner,
+  name: string,
+  value: unknown,
+  kind: new (...args: never[]) => T,
+): T {
+  if (value instanceof kind && value.owner === owner) return value;
+  const problem =
+    value instanceof kind
+      ? `${name} belongs to another device.`
+      : `${name} is missing, or is not what the device made.`;
+  throw invalidArgument(name, problem, 'Pass the object that this device returned.');
+}

@@ -1,0 +1,185 @@
+// Writes work requests into the rings, as rxe's provider does for C programs.
+import { checkInteger, invalidArgument } from '../../errors.js';
+import type {
+  BindRequest,
+  QueuePairCapacity,
+  ReadRequest,
+  ReceiveRequest,
+  Segment,
+  SendRequest,
+  WorkRequest,
+  WriteRequest,
+} from '../../verbs/index.js';
+import { Access, RECEIVE_WQE, SEND_WQE, SendFlag, SGE, TWO_TO_32, WorkOpcode } from '../rings/layout.js';
+import type { Ring } from '../rings/ring.js';
+import { ProviderRegion, ProviderWindow } from './memory.js';
+import { type Owner, own } from './resource.js';
+
+const MAX_U32 = 0xffff_ffff;
+const NO_SEGMENTS: readonly Segment[] = [];
+
+/** Stores `high:low` plus `offset`, as a little-endian 64-bit number. */
+function writeSum(view: DataView, at: number, high: number, low: number, offset: number): void {
+  const sum = (low >>> 0) + offset;
+  view.setInt32(at, sum | 0, true);
+  view.setInt32(at + 4, sum < TWO_TO_32 ? high : (high + Math.floor(sum / TWO_TO_32)) | 0, true);
+}
+
+function writeId(view: DataView, at: number, id = 0): void {
+  writeSum(view, at, 0, 0, checkInteger('id', id, 0, Number.MAX_SAFE_INTEGER));
+}
+
+export class RequestWriter {
+  constructor(
+    private readonly owner: Owner,
+    private readonly capacity: QueuePairCapacity,
+  ) {}
+
+  writeReceive({ view }: Ring, at: number, { id, segments = NO_SEGMENTS }: ReceiveRequest): void {
+    writeId(view, at + RECEIVE_WQE.id, id);
+    view.setUint32(at + RECEIVE_WQE.length, this.writeSegments(view, at + RECEIVE_WQE.data, segments), true);
+    view.setUint32(at + RECEIVE_WQE.segmentCount, segments.length, true);
+  }
+
+  writeSend(ring: Ring, at: number, request: WorkRequest): void {
+    const { view } = ring;
+    writeId(view, at + SEND_WQE.id, request.id);
+    let flags = (request.signaled === false ? 0 : SendFlag.SIGNALED) | (request.fence ? SendFlag.FENCE : 0);
+    let opcode: number;
+    switch (request.opcode) {
+      case 'send':
+        flags |= this.writePayload(ring, at, request);
+        opcode = this.writeEnding(view, at, request);
+        break;
+      case 'write':
+        flags |= this.writePayload(ring, at, request);
+        this.writeTarget(view, at, request);
+        opcode = request.immediate === undefined ? WorkOpcode.WRITE : WorkOpcode.WRITE_IMMEDIATE;
+        break;
+      case 'read':
+        this.writeSendSegments(view, at, request.segments);
+        this.writeTarget(view, at, request);
+        opcode = WorkOpcode.READ;
+        break;
+      case 'bind':
+        this.writeBind(view, at, request);
+        opcode = WorkOpcode.BIND;
+        break;
+      case 'invalidate':
+        view.setUint32(at + SEND_WQE.extra, checkInteger('key', request.key, 0, MAX_U32), true);
+        opcode = WorkOpcode.INVALIDATE;
+        break;
+      default:
+        throw invalidArgument(
+          'opcode',
+          `opcode is ${JSON.stringify((request as WorkRequest).opcode)}.`,
+          'Choose from send, write, read, bind and invalidate.',
+        );
+    }
+    view.setInt32(at + SEND_WQE.opcode, opcode, true);
+    view.setInt32(at + SEND_WQE.flags, flags, true);
+  }
+
+  /** Returns the flags that go with it. */
+  private writePayload(
+    { view, bytes }: Ring,
+    at: number,
+    { segments, inline, immediate, solicited }: SendRequest | WriteRequest,
+  ): number {
+    if (immediate !== undefined) view.setUint32(at + SEND_WQE.extra, checkInteger('immediate', immediate, 0, MAX_U32));
+    const flags = solicited ? SendFlag.SOLICITED : 0;
+    if (inline === undefined) {
+      this.writeSendSegments(view, at, segments);
+      return flags;
+    }
+    if (segments !== undefined || !(inline instanceof Uint8Array)) {
+      throw invalidArgument(
+        'inline',
+        'inline is not a Uint8Array, or comes together with segments.',
+        'Give one or the other.',
+      );
+    }
+    const { maxInlineBytes } = this.capacity;
+    if (inline.length > maxInlineBytes) {
+      throw invalidArgument(
+        'inline',
+        `inline has ${inline.length} bytes, but the QP's maxInlineBytes is ${maxInlineBytes}.`,
+        'Raise that, or use segments.',
+      );
+    }
+    bytes.set(inline, at + SEND_WQE.data);
+    view.setUint32(at + SEND_WQE.length, inline.length, true);
+    return flags | SendFlag.INLINE;
+  }
+
+  private writeEnding(view: DataView, at: number, { immediate, invalidateKey }: SendRequest): number {
+    if (invalidateKey === undefined) return immediate === undefined ? WorkOpcode.SEND : WorkOpcode.SEND_IMMEDIATE;
+    if (immediate !== undefined) {
+      throw invalidArgument('invalidateKey', 'A send cannot carry both invalidateKey and immediate.', 'Leave one out.');
+    }
+    view.setUint32(at + SEND_WQE.extra, checkInteger('invalidateKey', invalidateKey, 0, MAX_U32), true);
+    return WorkOpcode.SEND_INVALIDATE;
+  }
+
+  private writeTarget(view: DataView, at: number, { remote, remoteOffset }: WriteRequest | ReadRequest): void {
+    if (typeof remote?.address !== 'bigint') {
+      throw invalidArgument(
+        'remote',
+        'remote.address is not a bigint.',
+        "Give { address, remoteKey } of the peer's region.",
+      );
+    }
+    const address = at + SEND_WQE.remoteAddress;
+    view.setBigUint64(address, remote.address, true);
+    view.setUint32(at + SEND_WQE.remoteKey, checkInteger('remoteKey', remote.remoteKey, 0, MAX_U32), true);
+    if (remoteOffset === undefined) return;
+    checkInteger('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER - TWO_TO_32);
+    writeSum(view, address, view.getInt32(address + 4, true), view.getInt32(address, true), remoteOffset);
+  }
+
+  private writeBind(view: DataView, at: number, request: BindRequest): void {
+    const window = own(this.owner, 'window', request.window, ProviderWindow);
+    const length = this.writeAddress(view, at + SEND_WQE.bindAddress, request);
+    const access = (request.remoteRead ? Access.REMOTE_READ : 0) | (request.remoteWrite ? Access.REMOTE_WRITE : 0);
+    writeSum(view, at + SEND_WQE.bindLength, 0, 0, length);
+    view.setUint32(at + SEND_WQE.bindRegionKey, request.region.localKey, true);
+    view.setUint32(at + SEND_WQE.bindWindowKey, window.remoteKey, true);
+    view.setUint32(at + SEND_WQE.bindNewKey, window.nextKey(), true);
+    view.setInt32(at + SEND_WQE.bindAccess, access, true);
+  }
+
+  private writeSendSegments(view: DataView, at: number, segments = NO_SEGMENTS): void {
+    view.setUint32(at + SEND_WQE.length, this.writeSegments(view, at + SEND_WQE.data, segments), true);
+    view.setUint32(at + SEND_WQE.segmentCount, segments.length, true);
+  }
+
+  /** Returns their total length. */
+  private writeSegments(view: DataView, start: number, segments: readonly Segment[]): number {
+    const { maxSegments } = this.capacity;
+    if (!(segments.length <= maxSegments)) {
+      throw invalidArgument(
+        'segments',
+        `segments has ${segments.length} entries, but the QP's maxSegments is ${maxSegments}.`,
+        'Give an array of at most that many.',
+      );
+    }
+    let total = 0;
+    for (let index = 0; index < segments.length; index++) {
+      const segment = segments[index]!;
+      const at = start + index * SGE.size;
+      const length = checkInteger('length', this.writeAddress(view, at + SGE.address, segment), 0, MAX_U32);
+      view.setUint32(at + SGE.length, length, true);
+      view.setInt32(at + SGE.key, (segment.region as ProviderRegion).key, true);
+      total += length;
+    }
+    return total;
+  }
+
+  /** Returns the segment's length. */
+  private writeAddress(view: DataView, at: number, segment: Segment): number {
+    const { bytes, addressHigh, addressLow } = own(this.owner, 'region', segment.region, ProviderRegion);
+    const offset = checkInteger('offset', segment.offset ?? 0, 0, bytes.length);
+    writeSum(view, at, addressHigh, addressLow, offset);
+    return checkInteger('length', segment.length ?? bytes.length - offset, 0, bytes.length - offset);
+  }
+}

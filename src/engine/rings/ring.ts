@@ -1,0 +1,74 @@
+import { RING } from './layout.js';
+
+/** Gives zeroed memory that both the engine and its user can reach. */
+export type RingAllocator = (bytes: number) => Buffer;
+
+const ceilLog2 = (value: number): number => 32 - Math.clz32(value - 1);
+
+/**
+ * A queue with one producer and one consumer, who may be different processes. Its shape is read once, and indices are
+ * always masked, so whatever the other side writes cannot lead outside it.
+ */
+export class Ring {
+  readonly view: DataView;
+  readonly mask: number;
+  private readonly words: Int32Array;
+  private readonly log2ElementBytes: number;
+
+  static create(capacity: number, elementBytes: number, allocate: RingAllocator): Ring {
+    const log2ElementBytes = ceilLog2(elementBytes);
+    // One slot stays empty, to tell a full ring from an empty one.
+    const slots = 1 << ceilLog2(capacity + 1);
+    const bytes = allocate(RING.data + (slots << log2ElementBytes));
+    bytes.writeUInt32LE(log2ElementBytes, RING.log2ElementBytes);
+    bytes.writeUInt32LE(slots - 1, RING.indexMask);
+    return new Ring(bytes);
+  }
+
+  constructor(readonly bytes: Buffer) {
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.words = new Int32Array(bytes.buffer, bytes.byteOffset, RING.data / 4);
+    this.log2ElementBytes = this.view.getInt32(RING.log2ElementBytes, true);
+    this.mask = this.view.getInt32(RING.indexMask, true);
+  }
+
+  offsetOf(index: number): number {
+    return RING.data + (index << this.log2ElementBytes);
+  }
+
+  next(index: number): number {
+    return (index + 1) & this.mask;
+  }
+
+  get producer(): number {
+    return Atomics.load(this.words, RING.producer / 4) & this.mask;
+  }
+
+  set producer(index: number) {
+    Atomics.store(this.words, RING.producer / 4, index);
+  }
+
+  get consumer(): number {
+    return Atomics.load(this.words, RING.consumer / 4) & this.mask;
+  }
+
+  set consumer(index: number) {
+    Atomics.store(this.words, RING.consumer / 4, index);
+  }
+
+  get status(): number {
+    return this.words[RING.status / 4]!;
+  }
+
+  set status(value: number) {
+    Atomics.store(this.words, RING.status / 4, value);
+  }
+
+  get armed(): number {
+    return this.words[RING.armed / 4]!;
+  }
+
+  set armed(value: number) {
+    Atomics.store(this.words, RING.armed / 4, value);
+  }
+}

@@ -1,0 +1,32 @@
+import { interfaceOf, linkKind, mtuOf } from '../../link/open-link.js';
+import type { DeviceInfo } from '../../verbs/index.js';
+import { IpAddress } from '../../wire/ip-address.js';
+import { LIMITS } from '../limits.js';
+import { guidFor, pathMtuFor } from './addressing.js';
+
+const LINK_LOCAL_PREFIX = Buffer.from('fe80000000000000', 'hex');
+
+export function describeRoceDevice(address: IpAddress): DeviceInfo {
+  const local = interfaceOf(address);
+  const guid = guidFor(address);
+  // As on rxe, GID 0 is made from the GUID and GID 1 is the address.
+  const defaultGid = new IpAddress().read(new DataView(Uint8Array.from([...LINK_LOCAL_PREFIX, ...guid]).buffer), 0);
+  return {
+    name: `roce-${address}`,
+    transport: 'roce',
+    address: `${address}`,
+    guid: guid.toString('hex').replace(/(.{4})(?=.)/g, '$1:'),
+    link: linkKind(),
+    features: { memoryWindows: true },
+    limits: LIMITS,
+    ports: [
+      {
+        number: 1,
+        state: local ? 'ACTIVE' : 'DOWN',
+        activeMtu: pathMtuFor(local ? mtuOf(local) : 0),
+        interface: local?.interface ?? '',
+        gids: [defaultGid.toGid(), address.toGid()],
+      },
+    ],
+  };
+}

@@ -1,0 +1,348 @@
+import { hexKey } from '../../verbs/explanations.js';
+import { MASK_24, psnDistance, type RoceHeaders, rnrDelayMs, Syndrome, Trait, timeoutMs } from '../../wire/roce.js';
+import type { Alarm, Alarms } from '../alarms.js';
+import type { EngineQueuePair } from '../queue-pair.js';
+import { QpState, SendFlag, Status, WorkOpcode } from '../rings/layout.js';
+import { MEMORY_GONE } from '../scatter-list.js';
+import type { SendQueue, SendWork } from '../send-queue.js';
+import type { RoceCounters } from './counters.js';
+import type { Pacer } from './pacer.js';
+import { Outcome, PACKETS_PER_TURN, type PacketWriter, type Path, packetCount } from './packet-writer.js';
+import { sendDataPacket, sendProbe, sendReadRequest } from './request-packets.js';
+
+const NEVER = Number.POSITIVE_INFINITY;
+const RNR_FOR_EVER = 7;
+/** Beside the outcomes of a send: nothing more may leave until an answer comes. */
+const MUST_WAIT = -1;
+
+/**
+ * The sending half of a reliable connection: go-back-N. Packets have sequence numbers that never wrap; a PSN is the low
+ * 24 bits of one. When an answer is late it sends a probe, whose ACK shows a loss long before the QP's timeout would.
+ * Only that timeout uses up retries.
+ */
+export class Requester {
+  /** The network's last complaint about this peer, for the explanation of a timeout. */
+  undeliveredCode: string | undefined = undefined;
+  /** All before `acked` has arrived; `next` is to be sent; `sentEnd` was never sent; `assignedEnd` is no request's yet. */
+  private acked: number;
+  private next: number;
+  private sentEnd: number;
+  private assignedEnd: number;
+  /** The ring index of the request that `next` belongs to. */
+  private cursor: number;
+  private sinceAckRequest = 0;
+  /** The sequence ranges of the open read requests, oldest first. */
+  private readonly readStarts: number[] = [];
+  private readonly readEnds: number[] = [];
+  /** Set from going back until something more has arrived: further signs of that loss are old news. */
+  private isRecovering = false;
+  /** What had been sent when the last probe left; 0 for no probe. */
+  private probedEnd = 0;
+  private timeouts = 0;
+  private rnrNaks = 0;
+  private timeoutAtMs = NEVER;
+  private probeAtMs = NEVER;
+  private probeDelayMs = NEVER;
+  private rnrUntilMs = NEVER;
+  private readonly sends: SendQueue;
+  private readonly alarms: Alarms;
+  private readonly alarm: Alarm;
+
+  constructor(
+    private readonly qp: EngineQueuePair,
+    private readonly path: Path,
+    private readonly pacer: Pacer,
+    private readonly writer: PacketWriter,
+    private readonly counters: RoceCounters,
+  ) {
+    this.acked = this.next = this.sentEnd = this.assignedEnd = qp.settings.sendPsn;
+    this.sends = qp.sends;
+    this.cursor = qp.sends.head;
+    this.alarms = qp.adapter.alarms;
+    this.alarm = this.alarms.create(() => this.onAlarm());
+  }
+
+  /** Returns whether more is due. */
+  transmit(): boolean {
+    if (this.rnrUntilMs !== NEVER) return false;
+    for (let budget = PACKETS_PER_TURN; budget > 0; budget--) {
+      const work = this.sends.at(this.cursor);
+      if (work === undefined || !(work.started || this.start(work, this.cursor))) return false;
+      if (work.status !== Status.SUCCESS) {
+        this.retire();
+        return false;
+      }
+      if (this.next < work.endSequence) {
+        const outcome = work.opcode === WorkOpcode.READ ? this.requestRead(work) : this.sendData(work);
+        if (outcome === MUST_WAIT) return false;
+        if (outcome === Outcome.LINK_FULL) return true;
+        if (outcome === Outcome.MEMORY_GONE)
+          work.refuse(Status.LOC_PROT_ERR, `could not finish a request: ${MEMORY_GONE}`);
+      }
+      if (this.next >= work.endSequence) this.cursor = this.sends.ring.next(this.cursor);
+      if (work.isLocal) this.retire();
+      if (this.qp.state === QpState.ERR) return false;
+    }
+    return true;
+  }
+
+  handleResponse(headers: RoceHeaders, packet: Buffer): void {
+    const sequence = this.acked + psnDistance(headers.psn, this.acked & MASK_24);
+    const { syndrome } = headers;
+    if (headers.traits & Trait.READ_RESPONSE) {
+      if (sequence >= this.acked && sequence < this.sentEnd) this.takeReadResponse(sequence, headers, packet);
+    } else if (syndrome <= Syndrome.ACK) {
+      if (sequence < this.sentEnd) this.takeAck(sequence + 1);
+    } else if (sequence >= this.acked && sequence < this.sentEnd) {
+      this.takeNak(sequence, syndrome);
+    }
+  }
+
+  probe(): void {
+    if (sendProbe(this.writer, this.path, (this.acked - 1) & MASK_24) === Outcome.SENT) this.counters.probesSent++;
+    this.probedEnd = this.sentEnd;
+  }
+
+  stop(): void {
+    this.alarm.cancel();
+  }
+
+  private start(work: SendWork, index: number): boolean {
+    if (this.qp.state !== QpState.RTS) return false;
+    if (work.flags & SendFlag.FENCE && this.readEnds.length > 0) return false;
+    this.sends.start(work, index);
+    if (work.opcode === WorkOpcode.READ && this.qp.settings.initiatorDepth === 0) {
+      work.refuse(Status.LOC_QP_OP_ERR, 'was given a read, but its initiator depth is 0');
+    }
+    work.firstSequence = this.assignedEnd;
+    if (!work.isLocal) this.assignedEnd += packetCount(work.byteLength, this.path.mtu);
+    work.endSequence = this.assignedEnd;
+    return true;
+  }
+
+  private sendData(work: SendWork): number {
+    const { window } = this.pacer;
+    const inFlight = this.next - this.acked;
+    if (inFlight >= window) return MUST_WAIT;
+    // A responder stays silent unless asked, and each answer costs both sides a system call.
+    const ackRequest =
+      inFlight + 1 >= window ||
+      this.sinceAckRequest >= window >> 2 ||
+      (this.next + 1 === work.endSequence && !this.isFollowedByData());
+    const outcome = sendDataPacket(this.writer, this.path, work, this.next, ackRequest);
+    if (outcome === Outcome.SENT) this.noteSent(this.next + 1, ackRequest);
+    return outcome;
+  }
+
+  /** Whether the request after the cursor's is sure to be sent, so that its ACK will cover both. */
+  private isFollowedByData(): boolean {
+    const index = this.sends.ring.next(this.cursor);
+    const work = this.sends.at(index);
+    if (work === undefined || work.isLocal || work.opcode === WorkOpcode.READ) return false;
+    return (work.started || this.start(work, index)) && work.status === Status.SUCCESS;
+  }
+
+  private requestRead(work: SendWork): number {
+    const { next, pacer } = this;
+    // Pieces end at fixed places, because a responder repeats only what lies inside a read that it has seen.
+    const end = Math.min(work.endSequence, next + pacer.readPiece - ((next - work.firstSequence) % pacer.readPiece));
+    const isNew = next === this.sentEnd;
+    if (isNew && this.readEnds.length >= this.qp.settings.initiatorDepth) return MUST_WAIT;
+    if (next > this.acked && end - this.acked > pacer.window) return MUST_WAIT;
+    const outcome = sendReadRequest(this.writer, this.path, work, next, end);
+    if (outcome !== Outcome.SENT) return outcome;
+    if (isNew) {
+      this.readStarts.push(next);
+      this.readEnds.push(end);
+    }
+    this.noteSent(end, true);
+    return outcome;
+  }
+
+  private noteSent(end: number, asksForAnswer: boolean): void {
+    this.sinceAckRequest = asksForAnswer ? 0 : this.sinceAckRequest + 1;
+    this.next = end;
+    if (end <= this.sentEnd) {
+      this.counters.packetsResent++;
+      return;
+    }
+    if (asksForAnswer) this.pacer.noteSent(end - 1, this.alarms.now);
+    if (this.acked === this.sentEnd) this.restartTimers();
+    this.sentEnd = end;
+  }
+
+  private takeAck(upTo: number): void {
+    const answersProbe = upTo <= this.acked && this.probedEnd > this.acked;
+    const skipsRead = !this.acknowledge(upTo);
+    if (answersProbe || (skipsRead && (!this.isRecovering || this.probedEnd > this.acked))) this.goBack();
+  }
+
+  private takeNak(sequence: number, syndrome: number): void {
+    this.acknowledge(sequence);
+    if (this.qp.state === QpState.ERR) return;
+    if (syndrome === Syndrome.SEQUENCE_ERROR) {
+      this.counters.sequenceNaksReceived++;
+      if (!this.isRecovering) this.goBack();
+    } else if ((syndrome & ~0x1f) === Syndrome.RNR_NAK) {
+      this.waitForReceive(rnrDelayMs(syndrome & 0x1f));
+    } else {
+      this.failAt(sequence, syndrome);
+    }
+  }
+
+  private takeReadResponse(sequence: number, headers: RoceHeaders, packet: Buffer): void {
+    if (!this.acknowledge(sequence)) {
+      if (!this.isRecovering) this.goBack();
+      return;
+    }
+    if (this.qp.state === QpState.ERR) return;
+    const work = this.sends.at(this.sends.head)!;
+    const offset = (sequence - work.firstSequence) * this.path.mtu;
+    const length = Math.min(this.path.mtu, work.byteLength - offset);
+    // The opcode's place in the message is not checked: responders differ in how they resume a read.
+    if (work.opcode !== WorkOpcode.READ) {
+      this.qp.failSend(Status.BAD_RESP_ERR, 'got a read response to a request that is no read');
+    } else if (headers.payloadBytes !== length) {
+      this.qp.failSend(
+        Status.BAD_RESP_ERR,
+        `got a read response of ${headers.payloadBytes} bytes in place of ${length}`,
+      );
+    } else if (!work.data.scatter(offset, packet, headers.payloadStart, length)) {
+      this.qp.failSend(Status.LOC_PROT_ERR, `could not finish a read: ${MEMORY_GONE}`);
+    } else {
+      if (sequence + 1 === this.readEnds[0]) {
+        this.readStarts.shift();
+        this.readEnds.shift();
+      }
+      this.advance(sequence + 1);
+    }
+  }
+
+  /** The peer has all before `upTo`. Returns false if that passes a read's missing responses, which no ACK replaces. */
+  private acknowledge(upTo: number): boolean {
+    const limit = this.readStarts.length > 0 ? Math.max(this.acked, this.readStarts[0]!) : upTo;
+    if (Math.min(upTo, limit) > this.acked) this.advance(Math.min(upTo, limit));
+    return upTo <= limit;
+  }
+
+  private advance(upTo: number): void {
+    this.pacer.noteArrived(upTo - this.acked, upTo, this.alarms.now);
+    this.acked = upTo;
+    this.isRecovering = false;
+    this.timeouts = 0;
+    this.rnrNaks = 0;
+    this.undeliveredCode = undefined;
+    if (upTo < this.sentEnd) this.restartTimers();
+    this.retire();
+    if (this.next < upTo) this.resumeAtAcked();
+    this.qp.wake();
+  }
+
+  /** Completes, in order, the requests that are done. */
+  private retire(): void {
+    const { sends } = this;
+    for (let work = sends.at(sends.head); work?.started; work = sends.at(sends.head)) {
+      if (work.status !== Status.SUCCESS) return this.qp.failSend(work.status, work.problem);
+      if (work.endSequence > this.acked) break;
+      if (this.cursor === sends.head) this.cursor = sends.ring.next(this.cursor);
+      sends.completeHead();
+    }
+    this.qp.noteSendsDone();
+  }
+
+  private goBack(): void {
+    if (this.acked === this.sentEnd) return;
+    this.pacer.noteLoss(this.acked, this.sentEnd);
+    this.isRecovering = true;
+    this.probedEnd = 0;
+    this.resumeAtAcked();
+    this.qp.wake();
+  }
+
+  private resumeAtAcked(): void {
+    this.next = this.acked;
+    this.cursor = this.sends.head;
+  }
+
+  private waitForReceive(delayMs: number): void {
+    this.counters.rnrNaksReceived++;
+    if (this.rnrUntilMs !== NEVER) return;
+    const { rnrRetryCount } = this.qp.settings;
+    if (rnrRetryCount !== RNR_FOR_EVER && this.rnrNaks++ >= rnrRetryCount) {
+      this.qp.failSend(Status.RNR_RETRY_EXC_ERR, `found no receive posted at its peer, in ${this.rnrNaks} tries`);
+      return;
+    }
+    this.goBack();
+    this.timeouts = 0;
+    this.rnrUntilMs = this.alarms.now + delayMs;
+    this.alarm.ringBy(this.rnrUntilMs);
+  }
+
+  private failAt(sequence: number, syndrome: number): void {
+    const { sends } = this;
+    let work = sends.at(sends.head)!;
+    // The peer has stopped, so reads before the refused request will not get their missing responses.
+    for (; work.endSequence <= sequence; work = sends.at(sends.head)!) {
+      work.status = Status.WR_FLUSH_ERR;
+      sends.completeHead();
+    }
+    const isRemote = work.opcode === WorkOpcode.READ || work.opcode <= WorkOpcode.WRITE_IMMEDIATE;
+    const request = isRemote
+      ? `a ${work.opcode === WorkOpcode.READ ? 'read' : 'write'} of ${work.byteLength} bytes with key ${hexKey(work.remoteKey)}`
+      : `a send of ${work.byteLength} bytes`;
+    if (syndrome === Syndrome.REMOTE_ACCESS_ERROR)
+      this.qp.failSend(Status.REM_ACCESS_ERR, `was denied access for ${request}`);
+    else if (syndrome === Syndrome.INVALID_REQUEST)
+      this.qp.failSend(Status.REM_INV_REQ_ERR, `had ${request} refused as invalid`);
+    else this.qp.failSend(Status.REM_OP_ERR, `had ${request} fail at its peer`);
+  }
+
+  private restartTimers(): void {
+    const { timeout } = this.qp.settings;
+    if (timeout === 0) return;
+    const { now } = this.alarms;
+    this.timeoutAtMs = now + timeoutMs(timeout);
+    this.probeDelayMs = this.pacer.probeDelayMs;
+    this.probeAtMs = now + this.probeDelayMs;
+    this.alarm.ringBy(Math.min(this.timeoutAtMs, this.probeAtMs));
+  }
+
+  private onAlarm(): void {
+    const { now } = this.alarms;
+    if (this.rnrUntilMs !== NEVER) {
+      if (now < this.rnrUntilMs) return this.alarm.ringBy(this.rnrUntilMs);
+      this.rnrUntilMs = NEVER;
+      this.restartTimers();
+      this.qp.wake();
+    } else if (this.acked < this.sentEnd) {
+      if (now >= this.timeoutAtMs) return this.onTimeout();
+      if (now >= this.probeAtMs) {
+        this.probe();
+        this.probeDelayMs *= 2;
+        this.probeAtMs = now + this.probeDelayMs;
+      }
+      this.alarm.ringBy(Math.min(this.timeoutAtMs, this.probeAtMs));
+    }
+  }
+
+  private onTimeout(): void {
+    const { retryCount, timeout } = this.qp.settings;
+    this.counters.timeouts++;
+    if (this.timeouts++ < retryCount) {
+      this.goBack();
+      this.pacer.noteTimeout();
+      this.restartTimers();
+      return;
+    }
+    const hint =
+      UNDELIVERED_HINTS[this.undeliveredCode ?? ''] ??
+      (this.undeliveredCode && `the network reported ${this.undeliveredCode}`);
+    const waited = `${this.timeouts} tries of ${Number(timeoutMs(timeout).toPrecision(2))} ms`;
+    this.qp.failSend(Status.RETRY_EXC_ERR, `got no acknowledgement in ${waited}${hint ? `: ${hint}` : ''}`);
+  }
+}
+
+const UNDELIVERED_HINTS: Record<string, string> = {
+  ECONNREFUSED: 'no RoCE device is open at that address',
+  EMSGSIZE: "its packets are larger than the route's MTU",
+};

@@ -1,0 +1,139 @@
+import type { DatagramLink, DatagramSink } from '../../link/datagram-link.js';
+import { CM_QUEUE_KEY } from '../../wire/cm.js';
+import type { Datagram } from '../../wire/datagram.js';
+import { solveIpId } from '../../wire/icrc.js';
+import type { IpAddress } from '../../wire/ip-address.js';
+import { MANAGEMENT_QP, Opcode, RoceHeaders, readHeaders, Trait } from '../../wire/roce.js';
+import type { Adapter } from '../adapter.js';
+import type { Alarms } from '../alarms.js';
+import type { EngineQueuePair } from '../queue-pair.js';
+import type { Channel, ConnectOffer, EngineTransport, Handshake, PortBinding } from '../transport.js';
+import { CmService } from './cm-service.js';
+import { RoceCounters } from './counters.js';
+import { PacketWriter } from './packet-writer.js';
+import { type ChannelHost, ReliableChannel } from './reliable-channel.js';
+
+/** A closed QP acknowledges duplicates for this long. */
+const TIME_WAIT_MS = 2000;
+/** For them, a device stays open this long after such a QP's last request: twice the usual ACK timeout. */
+const LINGER_MS = 150;
+/** The top bit only says that the sender is a full member. */
+const PARTITION_MASK = 0x7fff;
+/** No sender on loopback counts its IPv4 IDs further than one segmented send does. */
+const MAX_LOOPBACK_IP_ID = 127;
+
+/** RoCEv2 on a datagram link: checks what arrives, and hands it to its QP or to the connection manager. */
+export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink {
+  readonly address: IpAddress;
+  readonly socketBufferBytes: number;
+  readonly tally = new RoceCounters();
+  readonly writer: PacketWriter;
+  private readonly alarms: Alarms;
+  private readonly cm: CmService;
+  private readonly channels = new Map<number, ReliableChannel>();
+  private readonly closedChannels = new Set<ReliableChannel>();
+  private readonly headers = new RoceHeaders();
+  private readonly maxIpId: number;
+
+  constructor(
+    adapter: Adapter,
+    private readonly link: DatagramLink,
+  ) {
+    this.address = link.address;
+    this.socketBufferBytes = link.bufferBytes;
+    this.alarms = adapter.alarms;
+    this.writer = new PacketWriter(link, this.tally);
+    this.cm = new CmService(adapter, link, this.writer);
+    this.maxIpId = link.address.isLoopback ? MAX_LOOPBACK_IP_ID : 0xffff;
+  }
+
+  openChannel(queuePair: EngineQueuePair): Channel {
+    const channel = new ReliableChannel(queuePair, this);
+    this.channels.set(queuePair.number, channel);
+    return channel;
+  }
+
+  onChannelClosed(channel: ReliableChannel): void {
+    const { number } = channel.qp;
+    if (!channel.isManaged) this.closedChannels.add(channel);
+    const forget = (): void => {
+      this.closedChannels.delete(channel);
+      if (this.channels.get(number) === channel) this.channels.delete(number);
+    };
+    this.alarms.create(forget).set(TIME_WAIT_MS);
+  }
+
+  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void): PortBinding {
+    return this.cm.listen(port, backlog, onRequest);
+  }
+
+  connect(peer: IpAddress, port: number, offer: ConnectOffer): Handshake {
+    return this.cm.connect(peer, port, offer);
+  }
+
+  receive(): boolean {
+    return this.link.receive(this) > 0;
+  }
+
+  onDatagram(datagram: Datagram): void {
+    const { headers, tally } = this;
+    const { buffer } = datagram;
+    tally.packetsReceived++;
+    if (!readHeaders(buffer.view, datagram.start, datagram.end, headers)) return void tally.malformedPackets++;
+    const ipId = solveIpId(datagram, this.address);
+    if (ipId < 0 || ipId > this.maxIpId) return void tally.icrcErrors++;
+    if (headers.traits === 0) {
+      // We send nothing that asks for congestion marks, so a notice of them has no use.
+      if (headers.opcode !== Opcode.CONGESTION_NOTICE) tally.malformedPackets++;
+      return;
+    }
+    if ((headers.partitionKey & PARTITION_MASK) !== PARTITION_MASK) return void tally.strayPackets++;
+
+    if (headers.traits & Trait.DETH) {
+      const isForCm = headers.destinationQp === MANAGEMENT_QP && headers.queueKey === CM_QUEUE_KEY;
+      if (!isForCm) return void tally.strayPackets++;
+      const mad = buffer.bytes.subarray(headers.payloadStart, headers.payloadStart + headers.payloadBytes);
+      if (!this.cm.handleMad(mad, datagram.peer.clone())) tally.malformedPackets++;
+      return;
+    }
+    const channel = this.channels.get(headers.destinationQp);
+    if (channel === undefined || !channel.path.peer.equals(datagram.peer)) return void tally.strayPackets++;
+    channel.handlePacket(headers, buffer.bytes);
+  }
+
+  onUndelivered(peer: IpAddress, code: string): void {
+    this.tally.undeliveredPackets++;
+    this.cm.noteUndelivered(peer, code);
+    for (const channel of this.channels.values()) if (channel.path.peer.equals(peer)) channel.noteUndelivered(code);
+  }
+
+  flush(): boolean {
+    const { wasRefused } = this.writer;
+    this.writer.wasRefused = false;
+    this.link.flush();
+    return !wasRefused;
+  }
+
+  idleMs(): number {
+    return this.link.idleMs();
+  }
+
+  lingerMs(): number {
+    let lingerMs = this.cm.isDisconnecting ? LINGER_MS : 0;
+    for (const channel of this.closedChannels)
+      lingerMs = Math.max(lingerMs, channel.lastRequestMs + LINGER_MS - this.alarms.now);
+    return lingerMs;
+  }
+
+  watch(wake: (() => void) | undefined): void {
+    this.link.watch(wake);
+  }
+
+  counters(): Record<string, number> {
+    return { ...this.tally, ...this.link.counters() };
+  }
+
+  close(): Promise<void> {
+    return this.link.close();
+  }
+}

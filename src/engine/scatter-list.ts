@@ -1,0 +1,105 @@
+import type { AddressSpace } from './address-space.js';
+import { type Accessor, type Claim, Domain, Grant, type MemoryTable } from './memory-table.js';
+import { SGE } from './rings/layout.js';
+
+class Span {
+  grant = NO_GRANT;
+  generation = 0;
+  offset = 0;
+  length = 0;
+}
+
+const NO_GRANT = new Grant(0, new Domain(), false);
+
+/** A grant that no key names, for bytes that lie in a ring. */
+export function internalGrant(memory: AddressSpace): Grant {
+  const grant = new Grant(0, NO_GRANT.domain, false);
+  grant.memory = memory;
+  return grant;
+}
+
+export const MEMORY_GONE = 'its memory was deregistered, invalidated or detached during the transfer';
+
+const claim: Claim = { key: 0, addressHigh: 0, addressLow: 0, length: 0 };
+
+/** Checked pieces of memory, read and written as one range. */
+export class ScatterList {
+  length = 0;
+  private count = 0;
+  private readonly spans: Span[] = [];
+
+  clear(): void {
+    this.length = 0;
+    this.count = 0;
+  }
+
+  add(grant: Grant, offset: number, length: number): void {
+    if (this.count === this.spans.length) this.spans.push(new Span());
+    const span = this.spans[this.count++]!;
+    span.grant = grant;
+    span.generation = grant.generation;
+    span.offset = grant.memoryOffset + offset;
+    span.length = length;
+    this.length += length;
+  }
+
+  /** Adds a range if the table allows it, else returns why not. An empty range needs no key. */
+  addClaim(table: MemoryTable, accessor: Accessor, wanted: Claim, right: number): string | undefined {
+    if (wanted.length === 0) return undefined;
+    const grant = table.find(accessor, wanted, right);
+    if (typeof grant === 'string') return grant;
+    this.add(grant, grant.offsetOf(wanted.addressHigh, wanted.addressLow, wanted.length), wanted.length);
+    return undefined;
+  }
+
+  /** Adds the `count` segments of a work request, as `addClaim` does. */
+  addSegments(
+    table: MemoryTable,
+    accessor: Accessor,
+    view: DataView,
+    start: number,
+    count: number,
+    right: number,
+  ): string | undefined {
+    for (let at = start; at < start + count * SGE.size; at += SGE.size) {
+      claim.addressLow = view.getInt32(at + SGE.address, true);
+      claim.addressHigh = view.getInt32(at + SGE.address + 4, true);
+      claim.length = view.getUint32(at + SGE.length, true);
+      claim.key = view.getInt32(at + SGE.key, true);
+      const refusal = this.addClaim(table, accessor, claim, right);
+      if (refusal !== undefined) return refusal;
+    }
+    return undefined;
+  }
+
+  /** Copies the list's bytes from `offset` into a packet. Returns false if the memory is gone. */
+  gather(offset: number, packet: Buffer, at: number, length: number): boolean {
+    return this.copy(offset, packet, at, length, false);
+  }
+
+  /** Copies from a packet into the list at `offset`. Returns false if the memory is gone. */
+  scatter(offset: number, packet: Buffer, at: number, length: number): boolean {
+    return this.copy(offset, packet, at, length, true);
+  }
+
+  private copy(offset: number, packet: Buffer, start: number, length: number, intoList: boolean): boolean {
+    let skip = offset;
+    let at = start;
+    const end = start + length;
+    for (let index = 0; at < end; index++) {
+      const span = this.spans[index]!;
+      if (skip >= span.length) {
+        skip -= span.length;
+        continue;
+      }
+      const { memory, generation } = span.grant;
+      if (memory === undefined || generation !== span.generation) return false;
+      const bytes = Math.min(end - at, span.length - skip);
+      const from = span.offset + skip;
+      if (!(intoList ? memory.write(from, packet, at, bytes) : memory.read(from, packet, at, bytes))) return false;
+      at += bytes;
+      skip = 0;
+    }
+    return true;
+  }
+}

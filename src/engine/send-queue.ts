@@ -1,0 +1,183 @@
+import type { QueuePairCapacity } from '../verbs/index.js';
+import { LocalMemory } from './address-space.js';
+import { type EngineCompletionQueue, Work } from './completion-queue.js';
+import { LIMITS } from './limits.js';
+import type { Accessor, Binding, Grant, MemoryTable } from './memory-table.js';
+import { Access, CompletionOpcode, SEND_WQE, SendFlag, SGE, Status, TWO_TO_32, WorkOpcode } from './rings/layout.js';
+import { Ring, type RingAllocator } from './rings/ring.js';
+import { internalGrant, ScatterList } from './scatter-list.js';
+
+const COMPLETION_OPCODES: Record<number, number | undefined> = {
+  [WorkOpcode.WRITE]: CompletionOpcode.WRITE,
+  [WorkOpcode.WRITE_IMMEDIATE]: CompletionOpcode.WRITE,
+  [WorkOpcode.SEND]: CompletionOpcode.SEND,
+  [WorkOpcode.SEND_IMMEDIATE]: CompletionOpcode.SEND,
+  [WorkOpcode.SEND_INVALIDATE]: CompletionOpcode.SEND,
+  [WorkOpcode.READ]: CompletionOpcode.READ,
+  [WorkOpcode.INVALIDATE]: CompletionOpcode.INVALIDATE,
+  [WorkOpcode.BIND]: CompletionOpcode.BIND,
+};
+
+/** A request from the send ring. It is a copy, so its poster cannot change it once it was checked. */
+export class SendWork extends Work {
+  opcode = 0;
+  flags = 0;
+  remoteHigh = 0;
+  remoteLow = 0;
+  remoteKey = 0;
+  readonly data = new ScatterList();
+  /** Why `status` is not SUCCESS. */
+  problem = '';
+  started = false;
+  /** The transport's numbering of its packets. */
+  firstSequence = 0;
+  endSequence = 0;
+
+  get isLocal(): boolean {
+    return this.opcode === WorkOpcode.BIND || this.opcode === WorkOpcode.INVALIDATE;
+  }
+
+  refuse(status: number, problem: string): void {
+    this.status = status;
+    this.problem = problem;
+  }
+}
+
+const binding: Binding = { key: 0, addressHigh: 0, addressLow: 0, length: 0, windowKey: 0, newKey: 0, access: 0 };
+
+/** The engine's end of a send ring. Requests from `head` on are not yet complete, and keep their slots. */
+export class SendQueue {
+  readonly ring: Ring;
+  head = 0;
+  /** Requests before this index have been copied. */
+  private fetched = 0;
+  private readonly works: (SendWork | undefined)[] = [];
+  private readonly inlineBytes: Grant;
+
+  constructor(
+    private readonly owner: Accessor & { readonly number: number },
+    private readonly capacity: QueuePairCapacity,
+    readonly completions: EngineCompletionQueue,
+    private readonly table: MemoryTable,
+    allocate: RingAllocator,
+  ) {
+    const dataBytes = Math.max(capacity.maxSegments * SGE.size, capacity.maxInlineBytes);
+    this.ring = Ring.create(capacity.maxSends, SEND_WQE.data + dataBytes, allocate);
+    this.inlineBytes = internalGrant(new LocalMemory(this.ring.bytes));
+  }
+
+  /** The request at `index`, which is at most one past those seen so far; undefined if it is not yet posted. */
+  at(index: number): SendWork | undefined {
+    if (index !== this.fetched) return this.works[index];
+    const { ring } = this;
+    if (index === ring.producer || ring.next(index) === this.head) return undefined;
+    this.fetched = ring.next(index);
+    const work = (this.works[index] ??= new SendWork());
+    const { view } = ring;
+    const at = ring.offsetOf(index);
+    work.idLow = view.getInt32(at + SEND_WQE.id, true);
+    work.idHigh = view.getInt32(at + SEND_WQE.id + 4, true);
+    work.opcode = view.getInt32(at + SEND_WQE.opcode, true);
+    work.flags = view.getInt32(at + SEND_WQE.flags, true);
+    const hasImmediate = work.opcode === WorkOpcode.SEND_IMMEDIATE || work.opcode === WorkOpcode.WRITE_IMMEDIATE;
+    work.extra = view.getInt32(at + SEND_WQE.extra, !hasImmediate);
+    work.remoteLow = view.getInt32(at + SEND_WQE.remoteAddress, true);
+    work.remoteHigh = view.getInt32(at + SEND_WQE.remoteAddress + 4, true);
+    work.remoteKey = view.getInt32(at + SEND_WQE.remoteKey, true);
+    work.completionOpcode = COMPLETION_OPCODES[work.opcode] ?? -1;
+    work.status = Status.SUCCESS;
+    work.byteLength = 0;
+    work.started = false;
+    return work;
+  }
+
+  /** Checks a request's memory when its turn has come, and carries it out if it is local. A fault sets its status. */
+  start(work: SendWork, index: number): void {
+    const at = this.ring.offsetOf(index);
+    work.started = true;
+    work.data.clear();
+    if (work.completionOpcode < 0) {
+      work.refuse(Status.LOC_QP_OP_ERR, `was given the unknown opcode ${work.opcode}`);
+    } else if (work.opcode === WorkOpcode.BIND) {
+      const refusal = this.table.bind(this.owner, this.readBinding(at));
+      if (refusal !== undefined) work.refuse(Status.MW_BIND_ERR, `could not bind a window: ${refusal}`);
+    } else if (work.opcode === WorkOpcode.INVALIDATE) {
+      const refusal = this.table.invalidate(this.owner, work.extra);
+      if (refusal !== undefined) work.refuse(Status.LOC_QP_OP_ERR, `could not invalidate a key: ${refusal}`);
+    } else {
+      this.findData(work, at);
+    }
+    work.byteLength = work.data.length;
+  }
+
+  /** Frees the oldest request's slot, and reports it if it is signalled or failed. */
+  completeHead(): void {
+    const work = this.works[this.head]!;
+    this.head = this.ring.next(this.head);
+    this.ring.consumer = this.head;
+    if (work.flags & SendFlag.SIGNALED || work.status !== Status.SUCCESS)
+      this.completions.push(work, this.owner.number, false);
+  }
+
+  flush(): void {
+    for (let left = this.ring.mask; left > 0; left--) {
+      const work = this.at(this.head);
+      if (work === undefined) return;
+      work.status = Status.WR_FLUSH_ERR;
+      this.completeHead();
+    }
+  }
+
+  /** Drops all requests without completions. */
+  reset(): void {
+    this.head = this.ring.producer;
+    this.fetched = this.head;
+    this.ring.consumer = this.head;
+  }
+
+  private findData(work: SendWork, at: number): void {
+    const { view } = this.ring;
+    const { maxInlineBytes, maxSegments } = this.capacity;
+    const isRead = work.opcode === WorkOpcode.READ;
+    if (work.flags & SendFlag.INLINE && !isRead) {
+      const length = view.getUint32(at + SEND_WQE.length, true);
+      if (length > maxInlineBytes)
+        work.refuse(Status.LOC_LEN_ERR, `was given ${length} bytes inline, but takes ${maxInlineBytes}`);
+      else work.data.add(this.inlineBytes, at + SEND_WQE.data, length);
+      return;
+    }
+    const count = view.getUint32(at + SEND_WQE.segmentCount, true);
+    if (count > maxSegments) {
+      work.refuse(Status.LOC_QP_OP_ERR, `was given ${count} segments, but takes ${maxSegments}`);
+      return;
+    }
+    const refusal = work.data.addSegments(
+      this.table,
+      this.owner,
+      view,
+      at + SEND_WQE.data,
+      count,
+      isRead ? Access.LOCAL_WRITE : 0,
+    );
+    if (refusal !== undefined) work.refuse(Status.LOC_PROT_ERR, `was given a bad segment: ${refusal}`);
+    else if (work.data.length > LIMITS.maxMessageBytes) {
+      work.refuse(
+        Status.LOC_LEN_ERR,
+        `was given a message of ${work.data.length} bytes, but takes ${LIMITS.maxMessageBytes}`,
+      );
+    }
+  }
+
+  private readBinding(at: number): Binding {
+    const { view } = this.ring;
+    binding.addressLow = view.getInt32(at + SEND_WQE.bindAddress, true);
+    binding.addressHigh = view.getInt32(at + SEND_WQE.bindAddress + 4, true);
+    binding.length =
+      view.getUint32(at + SEND_WQE.bindLength + 4, true) * TWO_TO_32 + view.getUint32(at + SEND_WQE.bindLength, true);
+    binding.key = view.getInt32(at + SEND_WQE.bindRegionKey, true);
+    binding.windowKey = view.getInt32(at + SEND_WQE.bindWindowKey, true);
+    binding.newKey = view.getInt32(at + SEND_WQE.bindNewKey, true);
+    binding.access = view.getInt32(at + SEND_WQE.bindAccess, true);
+    return binding;
+  }
+}

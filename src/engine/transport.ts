@@ -1,0 +1,87 @@
+// What the engine's core asks of a transport.
+import type { VerblineError } from '../errors.js';
+import type { Endpoint, QueuePairAttributes } from '../verbs/index.js';
+import type { IpAddress } from '../wire/ip-address.js';
+import type { EngineQueuePair } from './queue-pair.js';
+
+/** Carries one QP's messages, from RTR until it is reset or destroyed. */
+export interface Channel {
+  /** The QP has reached RTS. */
+  startSending(): void;
+  /** Sends a fair share of what is due. Returns whether more is. */
+  transmit(): boolean;
+  /** Whether requests that were started are not yet complete. */
+  readonly isSending: boolean;
+  /** From now on, the QP fails if its peer vanishes, even while idle. */
+  watchPeer(): void;
+  /** The QP has entered ERR: nothing new is sent or accepted. */
+  halt(): void;
+  close(): void;
+}
+
+/** One side's terms. The depths are as seen from whoever holds the offer. */
+export interface Offer {
+  privateData: Buffer;
+  responderResources: number;
+  initiatorDepth: number;
+}
+
+export interface LocalOffer extends Offer {
+  qpNumber: number;
+  rnrRetryCount: number;
+}
+
+export interface ConnectOffer extends LocalOffer {
+  retryCount: number;
+  timeout: number;
+}
+
+export interface HandshakeListener {
+  /** The peer accepted. Take the QP to RTS, then call `confirm`. */
+  onReply(): void;
+  /** On the accepting side: the peer has confirmed. */
+  onEstablished(): void;
+  /** The last call. Without an error, one side disconnected. */
+  onEnded(error: VerblineError | undefined): void;
+}
+
+/** One connection, as the connection manager sees it. It never touches the QP. */
+export interface Handshake {
+  readonly localPort: number;
+  readonly peer: Endpoint;
+  /** Known once the request or the reply has come. */
+  readonly peerOffer: Offer;
+  listener: HandshakeListener | undefined;
+  /** What the QP needs for RTR and for RTS, with this side's depths. */
+  attributes(depths: Omit<Offer, 'privateData'>): Record<'RTR' | 'RTS', QueuePairAttributes>;
+  accept(offer: LocalOffer): void;
+  reject(privateData: Buffer): void;
+  confirm(): void;
+  /** The QP got a packet, which proves that the peer has our reply. */
+  noteTraffic(): void;
+  /** Ends it, in whatever state it is. `onEnded` follows. */
+  close(): void;
+}
+
+export interface PortBinding {
+  readonly port: number;
+  close(): void;
+}
+
+export interface EngineTransport {
+  readonly address: IpAddress;
+  openChannel(queuePair: EngineQueuePair): Channel;
+  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void): PortBinding;
+  connect(peer: IpAddress, port: number, offer: ConnectOffer): Handshake;
+  /** Handles some of what has arrived. Returns whether there was anything. */
+  receive(): boolean;
+  /** Sends what the channels have queued. Returns false while the link is too full to take more. */
+  flush(): boolean;
+  /** Milliseconds until it needs a turn though nothing arrives. */
+  idleMs(): number;
+  /** Milliseconds for which it should stay open, for peers that may still need an answer. */
+  lingerMs(): number;
+  watch(wake: (() => void) | undefined): void;
+  counters(): Record<string, number>;
+  close(): Promise<void>;
+}

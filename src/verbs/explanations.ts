@@ -1,0 +1,81 @@
+import { type Facts, VerblineError } from '../errors.js';
+import type { CompletionStatus } from './work.js';
+
+/** What to do about each way that a work request fails. */
+const NEXT_STEPS: Partial<Record<CompletionStatus, string>> = {
+  LOC_LEN_ERR: 'Post receives as large as the largest message, or send less, then connect again.',
+  LOC_QP_OP_ERR: "Check the request's opcode, its segments and the QP's limits.",
+  LOC_PROT_ERR:
+    "Keep each segment inside a region of the QP's domain that stays registered until the completion; one that is written to needs local write access.",
+  LOC_ACCESS_ERR:
+    'Check the key, range and rights that the peer was given, and that they were not revoked before it had finished.',
+  MW_BIND_ERR:
+    'Bind a free window inside a region of the same domain that allows window binds, and local writes if the window is writable.',
+  BAD_RESP_ERR: 'Check that both ends use the same path MTU.',
+  REM_INV_REQ_ERR:
+    "Check that the peer's receives are large enough, that its QP allows the operation, and that both ends agree on the path MTU and the read depth.",
+  REM_ACCESS_ERR:
+    "Check the remote key, address and length, the region's rights, and that the peer has not revoked it.",
+  REM_OP_ERR: "Look at the peer's failed receive: its buffer was probably not registered for local writes.",
+  RETRY_EXC_ERR:
+    'Check that the peer is running and not stalled, that UDP port 4791 is open both ways, and that both ends agree on QP numbers, PSNs and MTU.',
+  RNR_RETRY_EXC_ERR:
+    'Have the peer post its receives before this side sends, or raise the RNR retry count (7 is for ever).',
+};
+
+/** Why a QP failed. `problem` continues a sentence that begins with the QP. */
+export function explainStatus(
+  status: CompletionStatus,
+  qpNumber: number,
+  problem: string,
+  facts: Facts,
+): VerblineError {
+  const peer = facts.peerAddress === undefined ? '' : ` (${facts.localAddress} to ${facts.peerAddress})`;
+  return new VerblineError(`RDMA_${status}`, {
+    problem: `QP ${qpNumber}${peer} ${problem}.`,
+    nextStep: NEXT_STEPS[status] ?? 'Reset the QP and connect it again.',
+    facts: { qpNumber, ...facts },
+  });
+}
+
+export function hexKey(key: number): string {
+  return `0x${(key >>> 0).toString(16).padStart(8, '0')}`;
+}
+
+export function closedError(what: string): VerblineError {
+  return new VerblineError('RDMA_CLOSED', {
+    problem: `The ${what} is closed.`,
+    nextStep: 'Use it only before it, or its device, is closed.',
+  });
+}
+
+export function busyError(what: string, users: string): VerblineError {
+  return new VerblineError('RDMA_BUSY', {
+    problem: `The ${what} is still used by ${users}.`,
+    nextStep: 'Close those first.',
+  });
+}
+
+export function limitError(what: string, limit: number): VerblineError {
+  return new VerblineError('RDMA_LIMIT', {
+    problem: `The device already has ${limit} ${what}, which is its limit.`,
+    nextStep: 'Close those that are no longer used.',
+    facts: { limit },
+  });
+}
+
+export function overrunError(capacity: number): VerblineError {
+  return new VerblineError('RDMA_CQ_OVERRUN', {
+    problem: `A completion queue of ${capacity} entries overran, so completions were lost and its QPs failed.`,
+    nextStep: 'Make it as large as all the send and receive queues that feed it, and poll before posting more.',
+    facts: { capacity },
+  });
+}
+
+export function noRouteError(from: string, to: string, code: string | undefined): VerblineError {
+  return new VerblineError('RDMA_NO_ROUTE', {
+    problem: `${to} cannot be reached from ${from} (${code}).`,
+    nextStep: `Check the address, that the host is up, and the route: ip route get ${to}`,
+    facts: { localAddress: from, peerAddress: to },
+  });
+}

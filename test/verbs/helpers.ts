@@ -1,0 +1,82 @@
+import assert from 'node:assert/strict';
+import { openDevice } from 'verbline/verbs';
+
+export const EVERYTHING = { localWrite: true, remoteRead: true, remoteWrite: true, windowBind: true };
+
+export function pattern(length, salt = 0) {
+  return Buffer.from(Uint8Array.from({ length }, (_, index) => (index + salt) % 251));
+}
+
+/** A device with one of everything, and a QP in INIT. */
+export async function side(
+  t,
+  { device: deviceOptions = {}, queuePair = {}, bytes = 1 << 16, completions = 256, access } = {},
+) {
+  const device = await openDevice(deviceOptions);
+  t.after(() => device.close());
+  const domain = await device.createProtectionDomain();
+  const cq = await device.createCompletionQueue(completions);
+  const qp = await domain.createQueuePair({ sendCq: cq, maxSegments: 4, ...queuePair });
+  await qp.modify({ state: 'INIT', access: access ?? { remoteRead: true, remoteWrite: true } });
+  const region = await domain.register((await device.allocate(bytes)).bytes, EVERYTHING);
+  const events = [];
+  device.onEvent((event) => events.push(event.type));
+  const next = async () => {
+    for (;;) {
+      const completion = cq.poll();
+      if (completion) return completion;
+      await cq.wait({ signal: AbortSignal.timeout(20_000) });
+    }
+  };
+  const take = async (count) => {
+    const taken = [];
+    while (taken.length < count) taken.push(await next());
+    return taken;
+  };
+  /** The next completions, as "id status". */
+  const outcomes = async (count) => (await take(count)).map(({ id, status }) => `${id} ${status}`);
+  const segment = (offset, length) => [{ region, offset, length }];
+  return { device, domain, cq, qp, region, bytes: region.bytes, events, next, take, outcomes, segment };
+}
+
+export async function bringUp(qp, peerAddress, peerQpNumber, settings = {}) {
+  const {
+    pathMtu = 1024,
+    psn = 0,
+    minRnrTimer = 1,
+    depth = 4,
+    timeout = 17,
+    retryCount = 7,
+    rnrRetryCount = 7,
+  } = settings;
+  await qp.modify({
+    state: 'RTR',
+    peerAddress,
+    peerQpNumber,
+    pathMtu,
+    receivePsn: psn,
+    responderResources: depth,
+    minRnrTimer,
+  });
+  await qp.modify({ state: 'RTS', sendPsn: psn, timeout, retryCount, rnrRetryCount, initiatorDepth: depth });
+}
+
+/** Two devices whose QPs are joined by hand. `a` and `b` hold the options of one side. */
+export async function pair(t, { a: optionsA, b: optionsB, settings, ...both } = {}) {
+  const a = await side(t, { ...both, ...optionsA });
+  const b = await side(t, { ...both, ...optionsB });
+  await bringUp(a.qp, b.device.info.address, b.qp.number, settings);
+  await bringUp(b.qp, a.device.info.address, a.qp.number, settings);
+  return { a, b };
+}
+
+export function refuses(action, code, message) {
+  return assert.rejects(async () => action(), { code, message });
+}
+
+export async function eventually(condition) {
+  for (let waited = 0; !(await condition()); waited += 5) {
+    assert.ok(waited < 20_000, `never came true: ${condition}`);
+    await new Promise((resolve) => setTimeout(resolve, 5));
+  }
+}
