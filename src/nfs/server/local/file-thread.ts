@@ -15,15 +15,16 @@ export interface ThreadSetup {
   readonly abilities: Abilities;
   readonly fsid: bigint;
   readonly umask: number;
+  readonly modeLock: Int32Array;
 }
 
 export type Jobs = typeof jobs;
 export type JobMessage = readonly [name: keyof Jobs, ...args: unknown[]];
 export type JobOutcome = { value: unknown } | { code: string; syscall: string } | { fault: unknown };
 
-const { root, abilities, fsid, umask } = workerData as ThreadSetup;
+const { root, abilities, fsid, umask, modeLock } = workerData as ThreadSetup;
 const tree = new Tree(root, abilities, fsid);
-const rights = new Rights(abilities);
+const rights = new Rights(abilities, modeLock);
 const jobs = {
   ...readingJobs(tree, rights),
   ...writingJobs(tree, rights),

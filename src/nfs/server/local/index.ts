@@ -87,7 +87,8 @@ export async function openLocalExport(directory: string, options: LocalOptions):
     const signer = new HandleSigner(state.key);
     const abilities = probeAbilities(root.fd);
     const limits = { maxLinks: maxLinks(root.fd), maxNameBytes: fileSystemStatus(root.fd).maxNameBytes };
-    const pool = new ThreadPool({ root: root.fd, abilities, fsid: signer.fsid, umask: await readUmask() }, runtime);
+    const [umask, modeLock] = [await readUmask(), new Int32Array(new SharedArrayBuffer(4))];
+    const pool = new ThreadPool({ root: root.fd, abilities, fsid: signer.fsid, umask, modeLock }, runtime);
     const files = new LocalFileSystem({ pool, log, signer, runtime, limits, release });
     return { files, realPath, stateDir, weaknesses: weaknesses(abilities) };
   } catch (error) {

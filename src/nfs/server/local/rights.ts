@@ -32,7 +32,11 @@ function modeAllows({ uid, gid, groups }: User, { status, type }: Held, rights: 
 export class Rights {
   readonly #self = processUser();
 
-  constructor(readonly abilities: Abilities) {}
+  /** `modeLock` is one word that all threads share. */
+  constructor(
+    readonly abilities: Abilities,
+    readonly modeLock: Int32Array,
+  ) {}
 
   as<T>(user: User, work: () => T): T {
     return this.abilities.impersonation ? impersonate(this.#self, user, work) : work();
@@ -78,15 +82,31 @@ export class Rights {
     } catch (error) {
       if (errorCode(error) !== 'EACCES' || file.status.uid !== this.#self.uid) throw error;
     }
-    const mode = fileStatus(file.fd).mode & MODE_MASK;
-    const needed = flags === O_RDONLY ? S_IRUSR : S_IWUSR;
-    // Another thread has widened it, and will put it back.
-    if (mode & needed) return reopen(file.fd, flags);
-    changeMode(file.fd, mode | needed);
+    return this.#withModeLock(() => {
+      const mode = fileStatus(file.fd).mode & MODE_MASK;
+      changeMode(file.fd, mode | (flags === O_RDONLY ? S_IRUSR : S_IWUSR));
+      try {
+        return reopen(file.fd, flags);
+      } finally {
+        changeMode(file.fd, mode);
+      }
+    });
+  }
+
+  changeMode(user: User, file: Held, mode: number): void {
+    const change = () => this.as(user, () => changeMode(file.fd, mode & MODE_MASK));
+    if (this.#self.uid === 0) change();
+    else this.#withModeLock(change);
+  }
+
+  /** So that putting a widened mode back never undoes another thread's change. */
+  #withModeLock<T>(work: () => T): T {
+    while (Atomics.exchange(this.modeLock, 0, 1) === 1) Atomics.wait(this.modeLock, 0, 1);
     try {
-      return reopen(file.fd, flags);
+      return work();
     } finally {
-      changeMode(file.fd, mode);
+      Atomics.store(this.modeLock, 0, 0);
+      Atomics.notify(this.modeLock, 0, 1);
     }
   }
 

@@ -1,7 +1,7 @@
 // The jobs that change a file's data or attributes. They run on a file thread.
 import { constants } from 'node:fs';
 import * as os from '../../../os/files.js';
-import { FileType, MODE_MASK, type NewAttributes, type NfsTime } from '../../protocol/index.js';
+import { FileType, type NewAttributes, type NfsTime } from '../../protocol/index.js';
 import { attempt, refusal, type User } from '../file-system.js';
 import type { Rights } from './rights.js';
 import { Descriptor, type Held, type Target, type Tree } from './tree.js';
@@ -30,7 +30,7 @@ export function applyAttributes(rights: Rights, user: User, file: Held, wanted: 
   }
   // A new owner clears the set-id bits, so the mode comes after it.
   if (uid !== undefined || gid !== undefined) rights.as(user, () => os.changeOwner(file.fd, uid, gid));
-  if (mode !== undefined && file.type !== FileType.LNK) rights.as(user, () => os.changeMode(file.fd, mode & MODE_MASK));
+  if (mode !== undefined && file.type !== FileType.LNK) rights.changeMode(user, file, mode);
   if (typeof atime === 'object' || typeof mtime === 'object') {
     rights.as(user, () => os.changeTimes(file.fd, atime, mtime));
   } else if (atime || (mtime && size === undefined)) {

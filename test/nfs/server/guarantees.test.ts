@@ -1,0 +1,90 @@
+import assert from 'node:assert/strict';
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { Access, FileType, NfsStatus, Stability } from '#dist/nfs/protocol/index.js';
+import { mountProgram } from '#dist/nfs/server/mount-program.js';
+import { nfsProgram } from '#dist/nfs/server/nfs-program.js';
+import { createPolicy } from '#dist/nfs/server/policy.js';
+import { XdrReader, XdrWriter } from '#dist/rpc/index.js';
+import { refused, startServer } from './fixture.ts';
+
+/** A call of each kind that must be on disk before its reply. */
+async function stableChanges({ nfs, root, directory }) {
+  for (const name of ['file', 'doomed', 'old']) writeFileSync(join(directory, name), 'text');
+  mkdirSync(join(directory, 'empty'));
+  const file = await nfs.lookup(root, 'file');
+  return [
+    () => nfs.setattr(file, { size: 1n }),
+    () => nfs.write(file, 0, 'x', Stability.DATA_SYNC),
+    () => nfs.write(file, 0, 'x', Stability.FILE_SYNC),
+    () => nfs.commit(file),
+    () => nfs.create(root, 'new'),
+    () => nfs.mkdir(root, 'folder'),
+    () => nfs.symlink(root, 'link', 'file'),
+    () => nfs.mknod(root, 'fifo', FileType.FIFO),
+    () => nfs.remove(root, 'doomed'),
+    () => nfs.rmdir(root, 'empty'),
+    () => nfs.rename(root, 'old', root, 'renamed'),
+    () => nfs.link(file, root, 'second'),
+  ];
+}
+
+test('when syncs fail, no stable change is acknowledged, and the write verifier changes', async (t) => {
+  const healthy = await startServer(t);
+  const { handle } = await healthy.nfs.create(healthy.root, 'unstable');
+  const verifiers = [(await healthy.nfs.write(handle, 0, 'x')).verifier];
+  await healthy.stop();
+
+  const failing = await healthy.again({ refuse: 'fsync,fdatasync,syncfs:EIO' });
+  verifiers.push((await failing.nfs.write(handle, 0, 'x')).verifier);
+  for (const change of await stableChanges(failing)) {
+    await refused(change(), 'IO');
+    verifiers.push((await failing.nfs.write(handle, 0, 'x')).verifier);
+  }
+  assert.equal(new Set(verifiers).size, verifiers.length);
+  // Killed, since an orderly exit syncs standard output, which this filter also fails.
+  assert.equal((await failing.stop('SIGKILL')).stderr.match(/fsync failed with EIO/g).length, 1);
+});
+
+test('--read-only refuses every change', async (t) => {
+  const server = await startServer(t, { args: ['--read-only', '--no-root-squash'] });
+  for (const change of await stableChanges(server)) await refused(change(), 'ROFS');
+  await refused(server.nfs.write(await server.nfs.lookup(server.root, 'file'), 0, 'x'), 'ROFS');
+  assert.equal(await server.nfs.access(server.root), Access.READ | Access.LOOKUP);
+  assert.deepEqual(readdirSync(server.directory).sort(), ['doomed', 'empty', 'file', 'old']);
+  assert.equal(readFileSync(join(server.directory, 'file'), 'utf8'), 'text');
+});
+
+const policyFor = (allow, rootSquash = true) => createPolicy({ address: '::', allow, readOnly: false, rootSquash });
+
+test('loopback and what is allowed are admitted', () => {
+  const { admits } = policyFor(['10.1.0.0/16', '192.0.2.7', 'fd00::/64']);
+  const admitted = ['127.9.9.9', '::1', '10.1.255.1', '::ffff:10.1.0.1', '192.0.2.7', 'fd00::5'];
+  const others = ['10.2.0.1', '192.0.2.8', 'fd00:0:0:1::5', 'fe80::1%eth0', '::a01:1'];
+  assert.deepEqual([...admitted, ...others].filter(admits), admitted);
+});
+
+test('root is squashed unless told otherwise; no credentials and id -1 always are', () => {
+  const root = { flavor: 'sys', uid: 0, gid: 0, groups: [0, 5] };
+  const nobody = { uid: 65534, gid: 65534, groups: [] };
+  assert.deepEqual(policyFor([]).userOf(root), { ...nobody, groups: [65534, 5] });
+  const { userOf } = policyFor([], false);
+  assert.deepEqual(userOf(root), { uid: 0, gid: 0, groups: [0, 5] });
+  assert.deepEqual(userOf({ flavor: 'none' }), nobody);
+  assert.deepEqual(userOf({ flavor: 'sys', uid: 2 ** 32 - 1, gid: 2 ** 32 - 1, groups: [] }), nobody);
+});
+
+test('every call of a host that is not allowed is refused before it reaches a file', async () => {
+  const reports = [];
+  const files = { root: Buffer.alloc(32) };
+  const exported = { paths: ['/export'], files, policy: policyFor([]), report: ({ code }) => reports.push(code) };
+  const procedures = [...Object.values(nfsProgram(exported).procedures), mountProgram(exported).procedures[1]];
+  for (const procedure of procedures) {
+    const args = new XdrReader(new XdrWriter().string('/export').toBuffer());
+    const results = new XdrWriter();
+    await procedure({ peer: { address: '192.0.2.1', port: 1 }, args, results });
+    assert.equal(results.toBuffer().readUInt32BE(), NfsStatus.ACCES);
+  }
+  assert.deepEqual(reports, Array(22).fill('NFS_HOST_REFUSED'));
+});

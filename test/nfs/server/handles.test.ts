@@ -1,0 +1,79 @@
+import assert from 'node:assert/strict';
+import { readFileSync, statSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { PlaceLog } from '#dist/nfs/server/local/place-log.js';
+import { systemRuntime } from '#dist/os/runtime.js';
+import { tempDir } from '../../helpers/cli.ts';
+import { CONTAINER_CALLS, refused, startServer } from './fixture.ts';
+import { checkHandles } from './handle-checks.ts';
+
+test('handles and names', (t) => checkHandles(t, tempDir(t), {}));
+
+for (const error of ['ENOSYS', 'EPERM']) {
+  test(`handles and names where a seccomp filter answers ${error}`, async (t) => {
+    const { notes } = await checkHandles(t, tempDir(t), { refuse: `${CONTAINER_CALLS}:${error}` });
+    for (const call of CONTAINER_CALLS.split(',')) assert.match(notes.join(), new RegExp(`${call} is refused`));
+  });
+}
+
+test("an altered handle, or another export's, names nothing", async (t) => {
+  const { nfs, root, stop, again } = await startServer(t);
+  const { handle } = await nfs.create(root, 'file');
+  for (let at = 0; at < handle.length; at++) {
+    const altered = Buffer.from(handle);
+    altered[at] ^= 1;
+    await refused(nfs.getattr(altered), at < 4 ? 'BADHANDLE' : 'STALE');
+  }
+  for (const length of [0, 31, 64]) await refused(nfs.getattr(Buffer.alloc(length)), 'BADHANDLE');
+  await stop();
+  await refused((await again({ stateDir: tempDir(t) })).nfs.getattr(handle), 'STALE');
+});
+
+async function openLog(path) {
+  const log = new PlaceLog(path, systemRuntime, assert.fail);
+  await log.load();
+  return log;
+}
+const id = (number) => String(number).padStart(16, '0');
+const place = (name, next) => ({ parent: id(0), name, next });
+
+test('the map of names reads version 1', async (t) => {
+  const path = join(tempDir(t), 'places');
+  const hex = (text) => Buffer.from(text).toString('hex');
+  const records = [`190e03a0 0101 ${hex(id(1) + id(0))} 61`, `856a83fa 0201 ${hex(id(1) + id(0))} ff`];
+  writeFileSync(path, Buffer.from(`564c504c00000001${records.join('')}`.replaceAll(' ', ''), 'hex'));
+  assert.deepEqual([...(await openLog(path)).places], [[id(1), place('\xff', place('a'))]]);
+});
+
+test('the map of names keeps what came before a torn write, and goes on', async (t) => {
+  const path = join(tempDir(t), 'places');
+  const first = await openLog(path);
+  first.set(id(1), place('one', place('uno')));
+  first.set(id(2), place('two'));
+  await first.close();
+  const whole = readFileSync(path);
+
+  truncateSync(path, whole.length - 1);
+  const second = await openLog(path);
+  second.set(id(3), place('three'));
+  await second.close();
+  assert.deepEqual([...(await openLog(path)).places.values()], [place('one', place('uno')), place('three')]);
+
+  writeFileSync(path, whole.fill('x', whole.length - 1));
+  assert.deepEqual([...(await openLog(path)).places.keys()], [id(1)]);
+});
+
+test('the map of names shrinks again after files come and go', async (t) => {
+  const path = join(tempDir(t), 'places');
+  for (const [count, value] of [
+    [12_000, place('name')],
+    [12_000, undefined],
+    [1, place('last')],
+  ]) {
+    const log = await openLog(path);
+    for (let i = 1; i <= count; i++) log.set(id(i), value);
+    await log.close();
+  }
+  assert.equal(statSync(path).size, 8 + 38 + 'last'.length);
+});
