@@ -12,12 +12,20 @@ export function printable(text: string): string {
   });
 }
 
+/** `JSON.stringify` escapes only the control characters below a space. */
+function printableJson(value: object): string {
+  return JSON.stringify(value, undefined, 2).replace(
+    /[\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}
+
 let printedJson = false;
 
 /** Prints a command's result: one JSON document with `--json`, else the text. */
 export function printResult(json: boolean | undefined, result: object, text: string): void {
   printedJson ||= json === true;
-  const output = json ? JSON.stringify(result, undefined, 2) : text;
+  const output = json ? printableJson(result) : text;
   if (output !== '') process.stdout.write(`${output}\n`);
 }
 
