@@ -25,10 +25,14 @@ function lifecycle(open: Open, signal: AbortSignal | undefined) {
         signal?.addEventListener('abort', abort);
         open(destroyed.signal)
           .finally(() => signal?.removeEventListener('abort', abort))
-          .then((opened) => {
-            file = opened;
-            callback();
-          }, callback);
+          .then(
+            (opened) => {
+              file = opened;
+              callback();
+            },
+            // An aborted stream has its error already.
+            (error) => callback(signal?.aborted ? undefined : error),
+          );
       },
       destroy(error: Error | null, callback: Callback) {
         destroyed.abort();
@@ -52,7 +56,7 @@ export function createReadStream(path: string, open: Open, options: ReadStreamOp
       chunks ??= life.file().chunks(start, end);
       chunks.next().then(
         ({ value }) => this.push(value ?? null),
-        (error) => this.destroy(explain(error, 'read', path) as Error),
+        (error) => this.destroyed || this.destroy(explain(error, 'read', path) as Error),
       );
     },
   });

@@ -75,6 +75,9 @@ export class TreeCopy<From extends Entry, To extends Entry> {
     const { existing, place } = await attempt('write', to.show(toPath), async () => {
       const destination = await to.destination(toPath);
       if (!destination.existing && endsWithSlash(toPath) && source.kind !== 'folder') throw new Refusal('ENOENT');
+      if (destination.existing?.kind === 'special' && !pour) {
+        throw new Refusal('EINVAL', { reason: 'it is a device, a socket or a pipe', nextStep: 'Choose another name.' });
+      }
       return destination;
     });
     const into = existing?.kind === 'folder' ? existing : undefined;
