@@ -5,7 +5,7 @@ import { test } from 'node:test';
 import { setImmediate } from 'node:timers/promises';
 import { connectTcp, createRpcServer } from '#dist/rpc/index.js';
 import { MAX_CALLS_PER_CONNECTION, MAX_CONNECTIONS } from '#dist/rpc/session.js';
-import { call, get, Procedure, startPair, TARGET, testTransport, until, words } from './fixture.js';
+import { call, get, Procedure, startPair, TARGET, testTransport, until, words } from './fixture.ts';
 
 const address = '127.0.0.1';
 
