@@ -47,7 +47,10 @@ const WORK_ID = 2 ** 32;
  */
 export class Queues {
   readonly queuePair: QueuePair;
-  onReceive: ((received: Received) => void) | undefined;
+  /** Work has completed, so `canSendAtOnce` may have changed. */
+  onProgress: (() => void) | undefined;
+  #onReceive: ((received: Received) => void) | undefined;
+  readonly #early: Received[] = [];
   readonly #options: QueueOptions;
   readonly #region: MemoryRegion;
   readonly #resources: Resource;
@@ -78,6 +81,19 @@ export class Queues {
       sendCq.onCompletion((completion) => queues.#complete(completion));
       return queues;
     });
+  }
+
+  /** Whether `send` would copy its parts before it returns. */
+  get canSendAtOnce(): boolean {
+    const { depth, sendSlots } = this.#options;
+    const hasRoom = this.#posted.length < depth && this.#sendsPosted - this.#sendsCompleted < sendSlots;
+    return hasRoom && this.#waiting.length === 0 && !this.#isBroken;
+  }
+
+  /** The handler first gets what came before it was set: a message can overtake the news of its connection. */
+  onReceive(handler: (received: Received) => void): void {
+    this.#onReceive = handler;
+    for (const received of this.#early.splice(0)) handler(received);
   }
 
   repost(slot: number): void {
@@ -132,8 +148,7 @@ export class Queues {
     const offset = (receiveSlots + (this.#sendsPosted++ % sendSlots)) * slotBytes;
     let length = 0;
     for (const part of parts) {
-      // A view whose buffer was detached is empty, and cannot be copied from.
-      if (part.length > 0) this.#region.bytes.set(part, offset + length);
+      this.#region.bytes.set(part, offset + length);
       length += part.length;
     }
     if (length > 0) request.segments = [{ region: this.#region, offset, length }];
@@ -147,11 +162,14 @@ export class Queues {
       if (work?.parts) this.#sendsCompleted++;
       work?.resolve(status === 'SUCCESS');
       this.#post();
+      this.onProgress?.();
     } else if (status === 'SUCCESS') {
       const start = id * this.#options.slotBytes;
       // A write with immediate takes a receive, but puts nothing in it.
       const end = completion.opcode === 'receive' ? start + byteLength : start;
-      this.onReceive?.({ slot: id, bytes: this.#region.bytes.subarray(start, end), completion });
+      const received = { slot: id, bytes: this.#region.bytes.subarray(start, end), completion };
+      if (this.#onReceive) this.#onReceive(received);
+      else this.#early.push(received);
     }
   }
 }

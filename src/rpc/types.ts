@@ -122,6 +122,7 @@ export interface RpcClient extends Resource {
   /**
    * Up to `MAX_PLACED_BYTES`. RDMA moves any part of it, as a placed item or as `receiveInto`, with no copy; other
    * memory is copied. It waits while `CLIENT_POOL_BYTES` are on loan, so do not wait for one while holding many.
+   * Closing the client may zero it.
    */
   allocate(bytes: number, signal?: AbortSignal): Promise<PooledBuffer>;
 }

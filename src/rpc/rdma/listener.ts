@@ -39,7 +39,7 @@ async function serveConnection(request: ConnectRequest, session: Session, adapte
   }
   try {
     const responder = new Responder(session, queues, adapter, agreeWith(request.privateData));
-    queues.onReceive = (received) => responder.receive(received);
+    queues.onReceive((received) => responder.receive(received));
     const association = await request.accept(queues.queuePair, { privateData: encodePrivateData(true) });
     const disconnect = () => void association.close().catch(nothing);
     if (session.signal.aborted) disconnect();

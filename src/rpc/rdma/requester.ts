@@ -61,14 +61,13 @@ export class Requester implements Channel {
     this.#events = events;
     const { memoryWindows } = device.info.features;
     this.#grantor = memoryWindows ? grantByWindow(domain, region, queues) : grantByRegistration(domain);
-    queues.onReceive = (received) => this.#receive(received);
+    queues.onReceive((received) => this.#receive(received));
     void association.ended.then(events.onEnd);
   }
 
   static async connect(adapter: ClientAdapter, peer: Endpoint, events: ChannelEvents, signal: AbortSignal) {
     const { device, domain } = adapter;
     const queues = await Queues.open(device, domain, QUEUES);
-    queues.onReceive = ({ slot }) => queues.repost(slot);
     try {
       const privateData = encodePrivateData(device.info.features.memoryWindows);
       const association = await device.connect(queues.queuePair, { ...peer, privateData, initiatorDepth: 0, signal });

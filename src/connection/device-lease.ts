@@ -1,0 +1,27 @@
+// A listener's connections use its device, which closes with the last of them.
+import { openDevice } from '../devices.js';
+import type { Device, DeviceOptions, Resource } from '../verbs/index.js';
+import { closeOnce } from './closing.js';
+import type { ConnectionOptions } from './types.js';
+
+export interface DeviceLease extends Resource {
+  readonly device: Device;
+  /** Another lease on the same device. */
+  share(): DeviceLease;
+}
+
+export async function leaseDevice(
+  { device: callersDevice, transport, pcap, faults, socketBuffer }: ConnectionOptions,
+  place: Pick<DeviceOptions, 'address' | 'peer'>,
+): Promise<DeviceLease> {
+  const device = callersDevice ?? (await openDevice({ transport, pcap, faults, socketBuffer, ...place }));
+  let users = 0;
+  const release = async () => {
+    if (--users === 0 && !callersDevice) await device.close();
+  };
+  const share = (): DeviceLease => {
+    users++;
+    return { device, share, ...closeOnce(release) };
+  };
+  return share();
+}

@@ -1,0 +1,42 @@
+// Every Send is one frame: a header, then part of a message. These sizes belong to the protocol's version.
+
+/** A message is a FIRST and as many MORE as it needs. A FIRST or END before it is whole abandons it. */
+export const FrameKind = { FIRST: 1, MORE: 2, CREDIT: 3, END: 4 } as const;
+export const HEADER_BYTES = 8;
+export const FRAME_BYTES = 16 * 1024;
+export const PAYLOAD_BYTES = FRAME_BYTES - HEADER_BYTES;
+/** Each FIRST or MORE costs a credit, which stands for a posted receive. */
+export const CREDITS = 32;
+/** A CREDIT frame returns at least this many, so no more than two are ever on their way. */
+export const CREDIT_BATCH = CREDITS / 2;
+/** Receives for the frames that cost nothing: two CREDIT and one END. */
+export const FREE_FRAMES = 3;
+
+const OFFSET = { kind: 0, credits: 2, messageBytes: 4 } as const;
+
+export interface Frame {
+  readonly kind: number;
+  /** Returned to the receiver of this frame. */
+  readonly credits: number;
+  /** In a FIRST. */
+  readonly messageBytes: number;
+  readonly payload: Buffer;
+}
+
+export function encodeFrameHeader(kind: number, credits: number, messageBytes = 0): Buffer {
+  const header = Buffer.allocUnsafe(HEADER_BYTES).fill(0);
+  header.writeUInt8(kind, OFFSET.kind);
+  header.writeUInt16BE(credits, OFFSET.credits);
+  header.writeUInt32BE(messageBytes, OFFSET.messageBytes);
+  return header;
+}
+
+export function decodeFrame(bytes: Buffer): Frame | undefined {
+  if (bytes.length < HEADER_BYTES) return undefined;
+  return {
+    kind: bytes.readUInt8(OFFSET.kind),
+    credits: bytes.readUInt16BE(OFFSET.credits),
+    messageBytes: bytes.readUInt32BE(OFFSET.messageBytes),
+    payload: bytes.subarray(HEADER_BYTES),
+  };
+}

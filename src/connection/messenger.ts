@@ -1,0 +1,134 @@
+// Messages in both directions, with credits so that a Send always finds a receive.
+import { checkIntact } from './bytes.js';
+import { CREDIT_BATCH, CREDITS, decodeFrame, encodeFrameHeader, FrameKind, PAYLOAD_BYTES } from './frame.js';
+import { Inbox } from './inbox.js';
+import type { Queues, Received } from './queues.js';
+import { WaitingLine } from './waiting.js';
+
+/** Stands for the end in the line of receivers, where undefined means "not yet". */
+const NO_MORE = null;
+
+export class Messenger {
+  /** The peer has sent its last message. */
+  hasPeerEnded = false;
+  readonly #queues: Queues;
+  readonly #inbox: Inbox;
+  readonly #senders = new WaitingLine<true>();
+  readonly #receivers = new WaitingLine<Buffer | typeof NO_MORE>();
+  #credits = CREDITS;
+  /** Spent by the peer and not yet returned. */
+  #creditsOwed = 0;
+  #framesSent = 0;
+  #framesDelivered = 0;
+  #isReceiving = true;
+  #failure: Error | undefined;
+
+  constructor(queues: Queues, maxMessageBytes: number) {
+    this.#queues = queues;
+    this.#inbox = new Inbox(maxMessageBytes);
+  }
+
+  /** Some message may not have reached the peer. */
+  get hasUndelivered(): boolean {
+    return this.#framesDelivered < this.#framesSent;
+  }
+
+  send(message: Buffer, signal: AbortSignal | undefined): Promise<unknown> {
+    const { length } = message;
+    let kind: number = FrameKind.FIRST;
+    let offset = 0;
+    return this.#senders.wait(() => {
+      if (this.#failure) throw this.#failure;
+      checkIntact(message, length);
+      while (this.#credits > 0 && this.#queues.canSendAtOnce) {
+        const payload = message.subarray(offset, offset + PAYLOAD_BYTES);
+        this.#credits--;
+        this.#framesSent++;
+        void this.#queues.send([this.#header(kind, length), payload]).then(this.#onFrameSent);
+        kind = FrameKind.MORE;
+        offset += payload.length;
+        if (offset === length) return true;
+      }
+      return undefined;
+    }, signal);
+  }
+
+  /** Resolves once the peer has every earlier message and the END, or the connection has ended. */
+  async end(): Promise<void> {
+    await this.#senders.wait(() => true);
+    await this.#queues.send([this.#header(FrameKind.END)]);
+  }
+
+  async receive(signal: AbortSignal | undefined): Promise<Buffer | undefined> {
+    const message = await this.#receivers.wait(this.#nextMessage, signal);
+    this.#returnCredits();
+    return message ?? undefined;
+  }
+
+  /** From now on the peer's messages are dropped, so that it never waits for this side. */
+  stopReceiving(): void {
+    this.#isReceiving = false;
+    this.#inbox.discard();
+    this.#receivers.advance();
+    this.#returnCredits();
+  }
+
+  /** The connection is gone. Messages that have arrived can still be received. */
+  fail(error: Error): void {
+    this.#failure = error;
+    this.advance();
+    this.#receivers.advance();
+  }
+
+  /** Lets waiting senders try again. */
+  advance(): void {
+    this.#senders.advance();
+  }
+
+  /** Returns how the peer broke the protocol, if it did. */
+  handle({ slot, bytes }: Received): string | undefined {
+    const frame = decodeFrame(bytes);
+    if (!frame) return `a frame of only ${bytes.length} bytes`;
+    this.#credits += frame.credits;
+    if (this.#credits > CREDITS) return 'more credits than it was owed';
+    if (frame.kind === FrameKind.FIRST || frame.kind === FrameKind.MORE) {
+      if (this.hasPeerEnded) return 'a message after its last';
+      if (++this.#creditsOwed > CREDITS) return 'more frames than it had credits for';
+      const violation = this.#inbox.add(frame);
+      if (violation) return violation;
+    } else if (frame.kind === FrameKind.END) {
+      this.hasPeerEnded = true;
+    } else if (frame.kind !== FrameKind.CREDIT) {
+      return `a frame of the unknown kind ${frame.kind}`;
+    }
+    this.#queues.repost(slot);
+    this.#receivers.advance();
+    this.#senders.advance();
+    this.#returnCredits();
+    return undefined;
+  }
+
+  readonly #nextMessage = (): Buffer | typeof NO_MORE | undefined => {
+    const message = this.#inbox.take();
+    if (message) return message;
+    if (this.hasPeerEnded || !this.#isReceiving) return NO_MORE;
+    if (this.#failure) throw this.#failure;
+    return undefined;
+  };
+
+  readonly #onFrameSent = (succeeded: boolean): void => {
+    if (succeeded) this.#framesDelivered++;
+  };
+
+  /** Every frame carries the credits that can be returned. */
+  #header(kind: number, messageBytes?: number): Buffer {
+    const credits = this.#inbox.isFull ? 0 : this.#creditsOwed;
+    this.#creditsOwed -= credits;
+    return encodeFrameHeader(kind, credits, messageBytes);
+  }
+
+  #returnCredits(): void {
+    if (this.#creditsOwed < CREDIT_BATCH || this.#inbox.isFull) return;
+    void this.#queues.send([this.#header(FrameKind.CREDIT)]);
+  }
+}
