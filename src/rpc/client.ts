@@ -48,6 +48,8 @@ class Client implements RpcClient {
   #watchdog: Timer | undefined;
   #tick = 0;
   #lastReplyTick = 0;
+  /** When the oldest call was last answered. Until then the others may just have been waiting their turn. */
+  #lastTurnTick = 0;
   #connectTick = 0;
   #pause: Timer | undefined;
   #nextPauseMs = 0;
@@ -198,6 +200,7 @@ class Client implements RpcClient {
   #takeAnswered(xid: number): PendingCall | undefined {
     const pending = this.#sent.get(xid);
     if (!pending) return undefined;
+    if (this.#sent.keys().next().value === xid) this.#lastTurnTick = this.#tick;
     this.#sent.delete(xid);
     this.#lastReplyTick = this.#tick;
     this.#nextPauseMs = 0;
@@ -249,13 +252,15 @@ class Client implements RpcClient {
       this.#failAll(this.#timeoutError());
       return;
     }
-    const overdue = [...this.#sent.values()].filter((pending) => isPast(pending.firstSentTick!, TICKS_PER_TIMEOUT));
+    const overdue = [...this.#sent.values()].filter(({ firstSentTick }) =>
+      isPast(Math.max(firstSentTick!, this.#lastTurnTick), TICKS_PER_TIMEOUT),
+    );
     for (const pending of overdue) this.#fail(pending, this.#timeoutError());
     const isSilent = isPast(Math.max(this.#lastReplyTick, this.#connectTick), TICKS_PER_TIMEOUT / 2);
     // A call is never sent twice on one connection, and only a disconnect frees the place of a lost one.
     if (overdue.length > 0 || (isSilent && this.#link?.channel)) {
-      const problem = `${this.#transport.name} accepts connections but leaves calls unanswered.`;
-      const nextStep = "Check the server's load, its disks and its log.";
+      const problem = `${this.#transport.name} has left calls unanswered.`;
+      const nextStep = 'Check that it is running and reachable, then its load, its disks and its log.';
       this.#reconnect(new VerblineError('RPC_NO_REPLY', { problem, nextStep }));
     }
   }

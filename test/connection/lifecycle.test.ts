@@ -59,7 +59,7 @@ test('close gives up on a peer that never receives', async (t) => {
   const { client } = await pair(t, { client: { device: hurried } });
   t.after(() => device.close());
   const sends = Promise.allSettled([1, 2, 3].map(() => client.send(MEBIBYTE)));
-  await client.close().catch(() => {});
+  await client.close();
   assert.equal((await sends)[2].reason.code, 'CONNECTION_CLOSE_TIMEOUT');
 });
 
@@ -89,6 +89,30 @@ test('an idle connection keeps its process alive, and notices a killed peer', as
   child.kill('SIGKILL');
   await once(child, 'exit');
   await assert.rejects(server.receive(), { code: 'RDMA_PEER_GONE' });
+});
+
+test('close says so when a message that was sent cannot be delivered', async (t) => {
+  const program = `import { listen } from 'verbline'; await listen({ host: '${HOST}', port: 7471 }); console.log('up');`;
+  const child = spawn(process.execPath, ['--input-type=module', '-e', program], {
+    stdio: ['ignore', 'pipe', 'inherit'],
+  });
+  t.after(() => child.kill());
+  await once(child.stdout, 'data');
+  const client = await connect({ host: HOST, port: 7471 });
+  child.kill('SIGKILL');
+  await once(child, 'exit');
+  await client.send('unheard');
+  await assert.rejects(client.close(), { code: /^RDMA_(PEER_GONE|RETRY_EXC_ERR)$/ });
+});
+
+test("closing a caller's device ends its connections", async (t) => {
+  const device = await openDevice();
+  const { client, server } = await pair(t, { client: { device } });
+  await client.expose(Buffer.alloc(1));
+  const waiting = assert.rejects(client.receive(), { name: 'VerblineError' });
+  await device.close();
+  await Promise.all([waiting, client.close()]);
+  assert.equal((await server.closed).code, 'CONNECTION_RESET');
 });
 
 test('a listener has a backlog, and closing it spares accepted connections', async (t) => {

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { createHash, randomBytes } from 'node:crypto';
 import { test } from 'node:test';
+import { setTimeout } from 'node:timers/promises';
 import { authError, MAX_PLACED_BYTES } from '#dist/rpc/index.js';
 
 export const TARGET = { program: 400_123, version: 2 };
@@ -15,7 +16,7 @@ export const words = (...values) => Buffer.from(values.map((n) => n.toString(16)
 export async function until(condition) {
   for (let tries = 0; !condition(); tries++) {
     assert.ok(tries < 2000, `still not true after ten seconds: ${condition}`);
-    await new Promise((resolve) => setTimeout(resolve, 5));
+    await setTimeout(5);
   }
 }
 
@@ -164,6 +165,19 @@ export function testTransport(name, start) {
     await echo(client, 5);
   });
 
+  test(`${name}: a call that waits its turn has time, but one that is passed over is given up on`, async (t) => {
+    const { client, held } = await start(t, { client: { timeoutMs: 500 } });
+    await call(client, 0);
+    const queued = Array.from({ length: 8 }, () => call(client, Procedure.HOLD));
+    await until(() => held.length === queued.length);
+    for (const { finish } of held) await setTimeout(100).then(finish);
+    await Promise.all(queued);
+
+    const outcome = call(client, Procedure.HOLD).catch(({ code }) => code);
+    while ((await Promise.race([outcome, setTimeout(20, 'waiting')])) === 'waiting') await call(client, 0);
+    assert.equal(await outcome, 'RPC_TIMEOUT');
+  });
+
   test(`${name}: abort and close reject waiting calls`, async (t) => {
     const { client, held } = await start(t);
     await call(client, 0);
@@ -195,7 +209,7 @@ export async function startPair(server, { listen, connect }) {
   };
   const restart = async (whileClosing) => {
     const closed = listener.close();
-    await new Promise((resolve) => setTimeout(resolve, 20));
+    await setTimeout(20);
     whileClosing?.();
     await closed;
     listener = await listen(port, programs);

@@ -2,8 +2,8 @@ import { assemble } from '../../connection/closing.js';
 import { formatEndpoint } from '../../connection/endpoint.js';
 import { type QueueOptions, Queues } from '../../connection/queues.js';
 import { nothing, onAbort } from '../../connection/waiting.js';
-import { VerblineError } from '../../errors.js';
-import type { ConnectRequest, Device, ProtectionDomain } from '../../verbs/index.js';
+import { errorCode, VerblineError } from '../../errors.js';
+import type { ConnectRequest, Device, ProtectionDomain, Resource } from '../../verbs/index.js';
 import { BufferPool } from '../buffer-pool.js';
 import { MAX_CALLS_PER_CONNECTION, POOL_BYTES, type ServerState, Session, SessionGroup } from '../session.js';
 import type { Program, RpcListener } from '../types.js';
@@ -37,17 +37,19 @@ async function serveConnection(request: ConnectRequest, session: Session, adapte
     session.end(error as Error);
     return request.reject();
   }
+  if (session.signal.aborted) return queues.close().then(() => request.reject());
   try {
     const responder = new Responder(session, queues, adapter, agreeWith(request.privateData));
     queues.onReceive((received) => responder.receive(received));
+    // Closing the QP abandons a handshake, which a silent peer would otherwise draw out.
+    let connection: Resource = queues.queuePair;
+    onAbort(session.signal, () => void connection.close().catch(nothing));
     const association = await request.accept(queues.queuePair, { privateData: encodePrivateData(true) });
-    const disconnect = () => void association.close().catch(nothing);
-    if (session.signal.aborted) disconnect();
-    else onAbort(session.signal, disconnect);
+    connection = association;
     session.end(await association.ended);
     await association.close();
   } catch (error) {
-    session.end(error as Error);
+    session.end(errorCode(error) === 'RDMA_CONNECT_ABANDONED' ? undefined : (error as Error));
   }
   // Running procedures may still read their arguments from the receive buffers.
   await session.drained;
