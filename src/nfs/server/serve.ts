@@ -1,10 +1,10 @@
 // Puts a directory, the programs and the transports together.
 import { isIP } from 'node:net';
-import { hostname } from 'node:os';
 import { resolve } from 'node:path';
 import { assemble } from '../../connection/closing.js';
 import { openDevice } from '../../devices.js';
 import { checkInteger, errorCode, invalidArgument, VerblineError } from '../../errors.js';
+import { localAddresses } from '../../os/interfaces.js';
 import { systemRuntime } from '../../os/runtime.js';
 import {
   createRpcServer,
@@ -29,7 +29,7 @@ import { openLocalExport } from './local/index.js';
 import { mountCommand } from './mount-command.js';
 import { mountProgram } from './mount-program.js';
 import { nfsProgram } from './nfs-program.js';
-import { createPolicy, isLoopback, isWildcard } from './policy.js';
+import { createPolicy, isLoopback, isWildcard, type Policy } from './policy.js';
 import { withoutRepeats } from './repeats.js';
 
 export interface ServeOptions extends Pick<DeviceOptions, 'pcap' | 'faults' | 'socketBuffer'> {
@@ -97,6 +97,14 @@ function checkOptions(directory: string, options: ServeOptions, address: string)
   }
 }
 
+/** The one address that stands for a wildcard, for RoCE and in the mount command: on an allowed network if any is. */
+function chooseHost(wildcard: string, policy: Policy, servesOthers: boolean): string {
+  const outward = localAddresses()
+    .filter(({ address, internal, scopeId }) => !internal && scopeId === 0 && isIP(address) <= isIP(wildcard))
+    .map(({ address }) => address);
+  return outward.find(policy.admits) ?? (servesOthers ? outward[0] : undefined) ?? '127.0.0.1';
+}
+
 /** Adds the flag to a listener's complaint about its port. */
 async function onPort<T>(option: keyof typeof PORT_FLAGS, listening: Promise<T>): Promise<T> {
   try {
@@ -149,6 +157,7 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
   } = options;
   checkOptions(given, options, address);
   const policy = createPolicy({ address, allow, readOnly, rootSquash });
+  const host = isWildcard(address) ? chooseHost(address, policy, allow.length > 0) : address;
   const directory = resolve(given);
   const report = withoutRepeats(systemRuntime, (problem) => options.onProblem?.(problem));
   const local = await openLocalExport(directory, {
@@ -169,7 +178,13 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
   const mountOverUdp = await optional(rpc.listenUdp({ address, port: mountPort }, mount));
 
   async function listenRdma() {
-    device = await openDevice({ transport: transport as Transport | undefined, address, pcap, faults, socketBuffer });
+    device = await openDevice({
+      transport: transport as Transport | undefined,
+      address: host,
+      pcap,
+      faults,
+      socketBuffer,
+    });
     return onPort('port', rpc.listenRdma(device, options.port ?? NFS_RDMA_PORT, nfs));
   }
   const needsRdma = transport !== undefined || Boolean(options.port || pcap || faults || socketBuffer);
@@ -180,7 +195,6 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
 
   const notes: string[] = [];
   const transports: NfsServerInfo['transports'][number][] = [];
-  const host = isWildcard(address) ? hostname() : address;
   for (const [name, label, listener] of [
     ['roce', 'RoCE', rdma],
     ['tcp', 'TCP', tcp],
@@ -192,6 +206,7 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
       transports.push({ transport: name, port, mountCommand: command });
     }
   }
+  if (hasRdma && host !== address) notes.push(`RoCE needs one address, and listens on ${host} only.`);
   if (allow.length === 0 && !isLoopback(address)) notes.push('Only loopback is served. Name other hosts with --allow.');
 
   const mountMapping = { program: MOUNT_PROGRAM, version: MOUNT_VERSION, port: mountPort };

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
+import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
@@ -110,4 +111,31 @@ test('any directory name stays one word of the mount line', () => {
     mountCommand({ host: 'fd00::1', directory: '/a', transport: 'rdma', port: 1, mountPort: 2 }),
     "mount -t nfs -o vers=3,proto=rdma6,mountproto=tcp6,port=1,mountport=2,nolock '[fd00::1]:/a' /mnt",
   );
+});
+
+test('it serves RoCE beside TCP, names a transport that it cannot open, and fails if that was demanded', async (t) => {
+  const [directory, address] = [tempDir(t), '127.83.0.1'];
+  const free = { address, port: 0, tcpPort: 0, mountPort: 0, stateDir: tempDir(t) };
+  writeFileSync(join(directory, 'file'), 'over RoCE', { mode: 0o644 });
+  const both = await serve(directory, free);
+  t.after(both.close);
+  const { transports, mountPort } = both.info;
+  assert.deepEqual(
+    transports.map(({ transport }) => transport),
+    ['roce', 'tcp'],
+  );
+  const url = `nfs://${address}:${transports[0].port}${directory}/file`;
+  assert.equal(succeeded(await runCli(['nfs', 'cat', url, '--mount-port', String(mountPort)])), 'over RoCE');
+  await both.close();
+
+  const holder = createSocket('udp4').bind(4791, address);
+  t.after(() => holder.close());
+  await once(holder, 'listening');
+  await assert.rejects(serve(directory, { ...free, transport: 'roce' }), { code: 'RDMA_ADDRESS_IN_USE' });
+  await using tcpOnly = await serve(directory, free);
+  assert.deepEqual(
+    tcpOnly.info.transports.map(({ transport }) => transport),
+    ['tcp'],
+  );
+  assert.match(tcpOnly.info.notes[0], /^Not serving over RoCE: .*4791/);
 });
