@@ -9,10 +9,10 @@ import type { Origin, PooledBuffer, Program, RpcServerOptions } from './types.js
 import { MAX_PLACED_BYTES, type XdrMessage } from './xdr.js';
 
 export const MAX_CONNECTIONS = 256;
-export const MAX_CALLS = 256;
+export const MAX_CALLS = 128;
 export const MAX_CALLS_PER_CONNECTION = 16;
 /** The size of each pool. A call borrows from pools in one fixed order, once from each, so none can deadlock. */
-export const POOL_BYTES = 20 * 1024 * 1024;
+export const POOL_BYTES = 16 * 1024 * 1024;
 const POOL_BYTES_PER_CONNECTION = 6 * 1024 * 1024;
 /** A connection ends when no transfer of its has finished in a whole period of this length. */
 export const STALL_MS = 30_000;
