@@ -1,11 +1,15 @@
-import { yieldProcessor } from '../os/readiness.js';
 import type { Runtime } from '../os/runtime.js';
 import type { Adapter } from './adapter.js';
 
 /** After traffic the event loop keeps polling this long, since waking from sleep costs more than a round trip. */
 const SPIN_MS = 0.05;
-/** Every so many empty polls in a row, this thread's other devices get a turn, and other threads get the core. */
-const POLLS_BETWEEN_COURTESIES = 32;
+/** Every so many empty polls in a row, this thread's other devices get a turn. */
+const POLLS_BETWEEN_COURTESIES = 16;
+/**
+ * If those polls came within this time, the caller does nothing else. After this long in vain, a poll then waits as long
+ * for a packet: on a busy machine, the peer may need this very core. Yielding instead would cost a whole time slice.
+ */
+const PAUSE_MS = 0.1;
 /** A closing device checks this often whether its peers still need it, and stops asking after the second time. */
 const LINGER_CHECK_MS = 1;
 const MAX_LINGER_MS = 2000;
@@ -19,6 +23,7 @@ export class Driver {
   private timer: NodeJS.Timeout | undefined = undefined;
   private timerDueMs = Number.POSITIVE_INFINITY;
   private lastActiveMs = 0.5;
+  private lastCourtesyMs = 0.5;
   private emptyPolls = 0;
   private transmitQueued = false;
   private isClosed = false;
@@ -53,8 +58,7 @@ export class Driver {
     if (this.turn()) {
       this.emptyPolls = 0;
     } else if (++this.emptyPolls % POLLS_BETWEEN_COURTESIES === 0) {
-      for (const other of drivers) if (other !== this) other.turn();
-      yieldProcessor();
+      this.letOthersRun();
     }
   }
 
@@ -77,6 +81,19 @@ export class Driver {
     clearImmediate(this.immediate);
     clearTimeout(this.timer);
     await this.adapter.transport.close();
+  }
+
+  private letOthersRun(): void {
+    const { now } = this.adapter.alarms;
+    let lastActiveMs = this.lastActiveMs;
+    for (const other of drivers) {
+      if (other !== this) other.turn();
+      lastActiveMs = Math.max(lastActiveMs, other.lastActiveMs);
+    }
+    if (now - lastActiveMs > PAUSE_MS && now - this.lastCourtesyMs < PAUSE_MS) {
+      this.adapter.transport.pause(Math.max(0, Math.min(PAUSE_MS, this.adapter.idleMs())));
+    }
+    this.lastCourtesyMs = this.readClock();
   }
 
   private readClock(): number {

@@ -82,6 +82,8 @@ export interface EngineTransport {
   /** Milliseconds for which it should stay open, for peers that may still need an answer. */
   lingerMs(): number;
   watch(wake: (() => void) | undefined): void;
+  /** Blocks the thread until there is something to receive, or for `timeoutMs`. */
+  pause(timeoutMs: number): void;
   counters(): Record<string, number>;
   close(): Promise<void>;
 }

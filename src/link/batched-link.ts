@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
 import { getSystemErrorName } from 'node:util';
-import { ReadinessWatch } from '../os/readiness.js';
+import { ReadinessWatch, waitUntilReadable } from '../os/readiness.js';
 import { AF_INET, AF_INET6, MessageBatch, routeMtu, SLOT_BYTES, SOCKADDR_BYTES, UdpSocket } from '../os/udp-socket.js';
 import { Datagram, PacketBuffer } from '../wire/datagram.js';
 import { IpAddress } from '../wire/ip-address.js';
@@ -180,6 +180,10 @@ export class BatchedLink implements DatagramLink {
     this.wake = wake;
     if (wake) this.readiness.start();
     else this.readiness.stop();
+  }
+
+  pause(timeoutMs: number): void {
+    waitUntilReadable(this.socket.fd, timeoutMs);
   }
 
   async close(): Promise<void> {

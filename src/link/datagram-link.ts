@@ -36,5 +36,7 @@ export interface DatagramLink {
   idleMs(): number;
   /** Calls `wake`, which only schedules the work, when there is something to receive. Set it again before each sleep. */
   watch(wake: (() => void) | undefined): void;
+  /** Blocks the thread until there is something to receive, or for `timeoutMs`. */
+  pause(timeoutMs: number): void;
   close(): Promise<void>;
 }

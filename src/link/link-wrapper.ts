@@ -49,6 +49,10 @@ export abstract class LinkWrapper implements DatagramLink, DatagramSink {
     this.inner.watch(wake);
   }
 
+  pause(timeoutMs: number): void {
+    this.inner.pause(timeoutMs);
+  }
+
   close(): Promise<void> {
     return this.inner.close();
   }

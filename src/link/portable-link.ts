@@ -119,6 +119,10 @@ export class PortableLink implements DatagramLink {
     this.wake = wake;
   }
 
+  pause(timeoutMs: number): void {
+    Atomics.wait(this.room, 0, MAX_QUEUED, timeoutMs);
+  }
+
   async close(): Promise<void> {
     this.sender.close();
     this.arrivals.close();

@@ -25,6 +25,7 @@ socket.on('message', (bytes, source) => {
   if (Atomics.load(room, 0) <= 0) return;
   Atomics.sub(room, 0, 1);
   arrivals.postMessage([new Uint8Array(bytes), source.address, source.port] satisfies Arrival);
+  Atomics.notify(room, 0);
 });
 socket.bind({ address, port, exclusive: true }, () => {
   // Linux caps a size that is too large; other systems refuse it.

@@ -1,4 +1,4 @@
-import { lazy, native, whyNoNativeCalls } from './native.js';
+import { lazy, native } from './native.js';
 
 /** Waits for a descriptor on the event loop. It is watched only while someone waits, which spares senders a wake-up. */
 export class ReadinessWatch {
@@ -33,11 +33,15 @@ export class ReadinessWatch {
   }
 }
 
-const schedulerYield = lazy((): (() => void) =>
-  whyNoNativeCalls() ? () => {} : native().libc.func('int sched_yield()'),
-);
+const POLLIN = 1;
+const ppoll = lazy(() => native().libc.func('int ppoll(void *, size_t, const void *, const void *)'));
+const pollfd = new Int32Array(new SharedArrayBuffer(8));
+const timespec = new Int32Array(new SharedArrayBuffer(16));
 
-/** Lets another thread have this core, if one is waiting for it. */
-export function yieldProcessor(): void {
-  schedulerYield()();
+/** Blocks this thread until the descriptor is readable, for less than a second. */
+export function waitUntilReadable(fd: number, timeoutMs: number): void {
+  pollfd[0] = fd;
+  pollfd[1] = POLLIN;
+  timespec[2] = timeoutMs * 1e6;
+  ppoll()(pollfd, 1, timespec, null);
 }

@@ -19,8 +19,6 @@ const TIME_WAIT_MS = 2000;
 const LINGER_MS = 150;
 /** The top bit only says that the sender is a full member. */
 const PARTITION_MASK = 0x7fff;
-/** No sender on loopback counts its IPv4 IDs further than one segmented send does. */
-const MAX_LOOPBACK_IP_ID = 127;
 
 /** RoCEv2 on a datagram link: checks what arrives, and hands it to its QP or to the connection manager. */
 export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink {
@@ -33,7 +31,6 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
   private readonly channels = new Map<number, ReliableChannel>();
   private readonly closedChannels = new Set<ReliableChannel>();
   private readonly headers = new RoceHeaders();
-  private readonly maxIpId: number;
 
   constructor(
     adapter: Adapter,
@@ -44,7 +41,6 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     this.alarms = adapter.alarms;
     this.writer = new PacketWriter(link, this.tally);
     this.cm = new CmService(adapter, link, this.writer);
-    this.maxIpId = link.address.isLoopback ? MAX_LOOPBACK_IP_ID : 0xffff;
   }
 
   openChannel(queuePair: EngineQueuePair): Channel {
@@ -80,8 +76,7 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     const { buffer } = datagram;
     tally.packetsReceived++;
     if (!readHeaders(buffer.view, datagram.start, datagram.end, headers)) return void tally.malformedPackets++;
-    const ipId = solveIpId(datagram, this.address);
-    if (ipId < 0 || ipId > this.maxIpId) return void tally.icrcErrors++;
+    if (solveIpId(datagram, this.address) < 0) return void tally.icrcErrors++;
     if (headers.traits === 0) {
       // We send nothing that asks for congestion marks, so a notice of them has no use.
       if (headers.opcode !== Opcode.CONGESTION_NOTICE) tally.malformedPackets++;
@@ -127,6 +122,10 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
 
   watch(wake: (() => void) | undefined): void {
     this.link.watch(wake);
+  }
+
+  pause(timeoutMs: number): void {
+    this.link.pause(timeoutMs);
   }
 
   counters(): Record<string, number> {

@@ -1,0 +1,102 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { test } from 'node:test';
+import { decodeCm, decodeGid, decodeIpHeader, encodeCm, encodeIpHeader } from '#dist/wire/cm.js';
+import { Datagram } from '#dist/wire/datagram.js';
+import { sealIcrc, solveIpId } from '#dist/wire/icrc.js';
+import { IpAddress } from '#dist/wire/ip-address.js';
+import { Opcode, psnDistance, RoceHeaders, readHeaders, rnrDelayMs, writeHeaders } from '#dist/wire/roce.js';
+
+const { source: _, ...LINUX } = JSON.parse(readFileSync(new URL('linux-packets.json', import.meta.url), 'utf8'));
+
+function parse(name) {
+  const ip = Buffer.from(LINUX[name], 'base64');
+  const isV4 = ip[0] >> 4 === 4;
+  const addressAt = (at) => (isV4 ? new IpAddress().setV4(ip.readInt32BE(at)) : decodeGid(ip.subarray(at)));
+  const udp = ip.subarray(isV4 ? 20 : 40);
+  const datagram = Datagram.of(udp.subarray(8), addressAt(isV4 ? 12 : 8), udp.readUInt16BE(0));
+  const headers = new RoceHeaders();
+  assert.ok(readHeaders(datagram.buffer.view, 0, datagram.end, headers));
+  const payload = datagram.buffer.bytes.subarray(headers.payloadStart, headers.payloadStart + headers.payloadBytes);
+  return { datagram, headers, payload, destination: addressAt(isV4 ? 16 : 24), ipId: isV4 ? ip.readUInt16BE(4) : 0 };
+}
+
+for (const name of Object.keys(LINUX)) {
+  test(`Linux's ${name} gives up its IPv4 ID, and is rebuilt byte for byte`, () => {
+    const { datagram, headers, payload, destination, ipId } = parse(name);
+    assert.equal(solveIpId(datagram, destination), ipId);
+
+    const rebuilt = Datagram.of(Buffer.alloc(datagram.length, 0xee), destination, 0);
+    payload.copy(rebuilt.buffer.bytes, writeHeaders(rebuilt.buffer.view, 0, headers, payload.length));
+    rebuilt.ipId = ipId;
+    sealIcrc(rebuilt, datagram.peer, datagram.peerPort);
+    assert.deepEqual(rebuilt.buffer.bytes, datagram.buffer.bytes);
+  });
+}
+
+test('headers read as tshark reads them', () => {
+  const { headers } = parse('read');
+  const expected = {
+    opcode: Opcode.READ_REQUEST,
+    destinationQp: 0x11,
+    psn: 13475951,
+    addressHigh: 0x55f7,
+    addressLow: 0x43d075d0,
+  };
+  assert.deepEqual({ ...headers }, { ...headers, ...expected, remoteKey: 0x5a4, messageBytes: 64, ackRequest: true });
+  assert.equal(parse('ack').headers.msn, 1);
+});
+
+test("Linux's connect request and reply are read, and written back the same", () => {
+  const request = decodeCm(parse('request').payload);
+  const expected = {
+    kind: 'request',
+    port: 7174,
+    portSpace: 0x106,
+    qpNumber: 0x11,
+    startingPsn: 13475951,
+    mtuCode: 3,
+    retryCount: 7,
+  };
+  assert.deepEqual(request, {
+    ...request,
+    ...expected,
+    responderResources: 1,
+    initiatorDepth: 1,
+    ackTimeout: 17,
+    maxCmRetries: 15,
+  });
+  const header = decodeIpHeader(request.privateData);
+  assert.deepEqual(
+    [`${header.source}`, `${header.destination}`, `${decodeGid(request.localGid)}`],
+    ['10.77.0.3', '10.77.0.2', '10.77.0.3'],
+  );
+  assert.deepEqual(encodeIpHeader(header), request.privateData);
+  assert.deepEqual(decodeCm(encodeCm(request)), request);
+
+  const reply = decodeCm(parse('reply').payload);
+  assert.deepEqual([reply.remoteId, reply.startingPsn, reply.rnrRetryCount], [request.localId, 10343648, 7]);
+  assert.deepEqual(encodeCm(reply), parse('reply').payload);
+});
+
+test('no flipped bit of the largest packet passes for another IPv4 ID', () => {
+  const address = IpAddress.parse('10.0.0.1');
+  const datagram = Datagram.of(Buffer.alloc(4160), address, 4791);
+  sealIcrc(datagram, address, 4791);
+  const unnoticed = new Set();
+  for (let bit = 0; bit < 4160 * 8; bit++) {
+    datagram.buffer.bytes[bit >> 3] ^= 1 << (bit & 7);
+    if (solveIpId(datagram, address) >= 0) unnoticed.add(bit >> 3);
+    datagram.buffer.bytes[bit >> 3] ^= 1 << (bit & 7);
+  }
+  assert.deepEqual([...unnoticed], [4], 'only the byte of the congestion marks is outside the ICRC');
+});
+
+test('PSNs compare across the wrap, and RNR codes follow their table', () => {
+  assert.deepEqual(
+    [psnDistance(2, 0xff_fffe), psnDistance(0xff_fffe, 2), psnDistance(0x80_0000, 0)],
+    [4, -4, -0x80_0000],
+  );
+  const delays = [0, 1, 2, 3, 4, 5, 12, 13, 30, 31].map((code) => Number(rnrDelayMs(code).toFixed(2)));
+  assert.deepEqual(delays, [655.36, 0.01, 0.02, 0.03, 0.04, 0.06, 0.64, 0.96, 327.68, 491.52]);
+});
