@@ -9,6 +9,9 @@ interface CommandModule {
 
 /** Only the command that runs is loaded, which keeps the start short. */
 const COMMANDS: Record<string, { summary: string; load(): Promise<CommandModule> }> = {
+  devinfo: { summary: 'list the RDMA devices, as ibv_devinfo does', load: () => import('./devinfo.js') },
+  ping: { summary: 'test a connection, with rping or with itself', load: () => import('./ping.js') },
+  bench: { summary: 'measure bandwidth or latency', load: () => import('./bench.js') },
   nfs: { summary: 'serve, list and copy files with NFS over RDMA', load: () => import('./nfs.js') },
 };
 

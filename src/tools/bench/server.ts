@@ -1,0 +1,51 @@
+import type { ConnectRequest, Device } from '../../verbs/index.js';
+import { Channel, endedInOrder } from '../channel.js';
+import { connectRequests, type ListenOptions } from '../listen.js';
+import { decodeGreeting, encodeGreeting, type Greeting, type Plan } from './plan.js';
+import { queuesFor, Traffic } from './traffic.js';
+
+export interface ServedRun extends Plan {
+  readonly peer: string;
+  /** With the warm-up's. A read's data is checked by the reader. */
+  readonly messagesChecked: number;
+}
+
+/** Serves the first bench client, and runs what it asks for. Other programs' requests are rejected. */
+export async function serveBench(device: Device, options: ListenOptions): Promise<ServedRun> {
+  const [request, { plan, memory }] = await firstClient(device, options);
+  const { signal } = options;
+  // Reads complete nothing on this side, however many there are.
+  const patienceSeconds = plan.operation === 'read' ? Number.POSITIVE_INFINITY : undefined;
+  let checked = 0;
+  let answered = 0;
+
+  await Channel.with(device, { ...queuesFor(plan), patienceSeconds, signal }, async (channel) => {
+    const traffic = await Traffic.over(channel, plan);
+    traffic.aimAt(memory);
+    await channel.accept(request, { privateData: encodeGreeting({ plan, memory: traffic.exposed }) });
+    const messagesPerArrival = plan.operation === 'write' ? traffic.batch : 1;
+    await channel.spin((completion) => {
+      if (traffic.arrived(completion)) {
+        for (let i = 0; i < messagesPerArrival; i++) traffic.check(checked++);
+        traffic.postReceive();
+      }
+      for (; answered + traffic.batch <= checked && traffic.hasRoomFor(1); answered += traffic.batch) {
+        if (plan.measure === 'lat') traffic.postMessage(answered);
+        else traffic.postConfirmation();
+      }
+      return false;
+    });
+  }).catch((error) => {
+    if (signal.aborted || !endedInOrder(error, signal)) throw error;
+  });
+  return { ...plan, peer: request.peer.address, messagesChecked: checked };
+}
+
+async function firstClient(device: Device, options: ListenOptions): Promise<[ConnectRequest, Greeting]> {
+  for await (const request of connectRequests(device, options)) {
+    const greeting = decodeGreeting(request.privateData);
+    if (greeting) return [request, greeting];
+    await request.reject();
+  }
+  throw options.signal.reason;
+}

@@ -1,0 +1,140 @@
+import { createHash } from 'node:crypto';
+import { VerblineError } from '../../errors.js';
+import type {
+  Completion,
+  MemoryRegion,
+  QueuePair,
+  ReadRequest,
+  ReceiveRequest,
+  RemoteAddress,
+  SendRequest,
+  WriteRequest,
+} from '../../verbs/index.js';
+import type { Channel } from '../channel.js';
+import type { Plan } from './plan.js';
+
+const SIGNAL_EVERY = 16;
+/** A cache line, so that every message is aligned alike. */
+const PATTERN_STEP = 64;
+
+export function queuesFor(plan: Plan): { maxSends: number; maxReceives: number } {
+  return { maxSends: plan.depth + 4 * SIGNAL_EVERY, maxReceives: plan.depth };
+}
+
+/**
+ * One end's messages. Message n is a stretch of a fixed pattern, and lands in slot n of a ring. The stretch moves
+ * along in a cycle one longer than the ring, so a slot's old content never passes for the new, and the sender
+ * writes no byte. The request objects are made once and reused.
+ */
+export class Traffic {
+  /** Messages to one confirmation. */
+  readonly batch: number;
+  readonly #queuePair: QueuePair;
+  readonly #maxSends: number;
+  readonly #outgoing: { region: MemoryRegion; offset: number; length: number };
+  readonly #incoming: { region: MemoryRegion; offset: number; length: number };
+  readonly #receive: ReceiveRequest;
+  readonly #confirmation: SendRequest = { opcode: 'send', id: 0, signaled: false };
+  #message!: (SendRequest | WriteRequest | ReadRequest) & { remoteOffset?: number; immediate?: number };
+  #posted = 0;
+  #retired = 0;
+  #receivesPosted = 0;
+
+  private constructor(
+    channel: Channel,
+    private readonly plan: Plan,
+    private readonly pattern: MemoryRegion,
+    private readonly slots: MemoryRegion,
+  ) {
+    this.batch = plan.operation === 'read' ? 1 : Math.max(1, plan.depth >> 2);
+    this.#queuePair = channel.queuePair;
+    this.#maxSends = queuesFor(plan).maxSends;
+    this.#outgoing = { region: pattern, offset: 0, length: plan.size };
+    this.#incoming = { region: slots, offset: 0, length: plan.size };
+    this.#receive = { segments: [this.#incoming] };
+    for (let slot = 0; slot < this.plan.depth; slot++) this.postReceive();
+  }
+
+  /** Call it before connecting, since it posts the receives. */
+  static async over(channel: Channel, plan: Plan): Promise<Traffic> {
+    const { operation, size } = plan;
+    const outputLength = size + plan.depth * PATTERN_STEP;
+    const pattern = await channel.memory(outputLength, { remoteRead: operation === 'read' });
+    pattern.bytes.set(createHash('shake128', { outputLength }).update('verbline bench').digest());
+    const slots = await channel.memory(size * plan.depth, { localWrite: true, remoteWrite: operation === 'write' });
+    return new Traffic(channel, plan, pattern, slots);
+  }
+
+  /** What the peer reads or writes. */
+  get exposed(): RemoteAddress {
+    return this.plan.operation === 'read' ? this.pattern : this.slots;
+  }
+
+  aimAt(remote: RemoteAddress): void {
+    const { operation: opcode } = this.plan;
+    const segments = [opcode === 'read' ? this.#incoming : this.#outgoing];
+    this.#message = { opcode, id: 0, signaled: false, segments, remote, remoteOffset: 0, immediate: undefined };
+  }
+
+  hasRoomFor(requests: number): boolean {
+    return this.#posted - this.#retired + requests <= this.#maxSends;
+  }
+
+  /** Notes what a completion frees in the send queue. Returns whether it brought a message or a confirmation. */
+  arrived({ opcode, id }: Completion): boolean {
+    if (opcode === 'receive' || opcode === 'receive-write') return true;
+    this.#retired = id;
+    return opcode === 'read';
+  }
+
+  postMessage(n: number): void {
+    const message = this.#message;
+    if (message.opcode === 'read') {
+      this.#incoming.offset = this.#slotOffset(n);
+      message.remoteOffset = this.#patternOffset(n);
+    } else {
+      this.#outgoing.offset = this.#patternOffset(n);
+      message.remoteOffset = this.#slotOffset(n);
+      // The peer cannot see a plain write, so the last of each batch carries an immediate.
+      if (message.opcode === 'write') message.immediate = (n + 1) % this.batch === 0 ? 0 : undefined;
+    }
+    this.#post(message);
+  }
+
+  /** Tells the sender that one more batch has arrived and was right. */
+  postConfirmation(): void {
+    this.#post(this.#confirmation);
+  }
+
+  postReceive(): void {
+    this.#incoming.offset = this.#slotOffset(this.#receivesPosted++);
+    this.#queuePair.postReceive(this.#receive);
+  }
+
+  /** Compares every byte of message n. */
+  check(n: number): void {
+    const { size } = this.plan;
+    const expected = this.#patternOffset(n);
+    const found = this.#slotOffset(n);
+    if (this.slots.bytes.compare(this.pattern.bytes, expected, expected + size, found, found + size) === 0) return;
+    throw new VerblineError('DATA_MISMATCH', {
+      problem: `Message ${n} arrived with the wrong content.`,
+      nextStep: 'Run it again with --pcap, and report it with the capture.',
+      facts: { message: n },
+    });
+  }
+
+  #post(request: SendRequest | WriteRequest | ReadRequest): void {
+    request.id = ++this.#posted;
+    request.signaled = request.opcode === 'read' || this.#posted % SIGNAL_EVERY === 0;
+    this.#queuePair.postSend(request);
+  }
+
+  #slotOffset(n: number): number {
+    return (n % this.plan.depth) * this.plan.size;
+  }
+
+  #patternOffset(n: number): number {
+    return (n % (this.plan.depth + 1)) * PATTERN_STEP;
+  }
+}

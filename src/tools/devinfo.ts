@@ -1,0 +1,51 @@
+import { whyNoNativeCalls } from '../os/native.js';
+import type { DeviceInfo, DeviceLimits, PortInfo } from '../verbs/index.js';
+
+/** The names that `ibv_devinfo -v` prints. */
+const LIMIT_LABELS: Record<keyof DeviceLimits, string> = {
+  maxQueuePairs: 'max_qp',
+  maxQueueDepth: 'max_qp_wr',
+  maxSegments: 'max_sge',
+  maxInlineBytes: 'max_inline_data',
+  maxCompletionQueues: 'max_cq',
+  maxCompletions: 'max_cqe',
+  maxProtectionDomains: 'max_pd',
+  maxRegions: 'max_mr',
+  maxMessageBytes: 'max_msg_sz',
+  maxReadDepth: 'max_qp_rd_atom',
+};
+
+const line = (depth: number, label: string, value: string | number) =>
+  `${`${'    '.repeat(depth)}${label}:`.padEnd(24)}${value}`;
+
+function describeLink({ link }: DeviceInfo): string {
+  if (link === 'batched') return 'batched (reaches any RoCEv2 peer)';
+  return `portable (reaches only Verbline peers; in use because ${whyNoNativeCalls()})`;
+}
+
+function describePort(port: PortInfo, verbose: boolean): string[] {
+  return [
+    line(1, 'port', port.number),
+    line(2, 'state', `PORT_${port.state}`),
+    line(2, 'active_mtu', port.activeMtu),
+    line(2, 'interface', port.interface),
+    ...(verbose ? port.gids.map((gid, index) => line(2, `GID[${index}]`, gid)) : []),
+  ];
+}
+
+/** A device, laid out as `ibv_devinfo` does. */
+export function describeDevice(device: DeviceInfo, verbose: boolean): string {
+  const details = [
+    line(1, 'memory_windows', device.features.memoryWindows ? 'type 2' : 'none'),
+    ...Object.entries(LIMIT_LABELS).map(([key, label]) => line(1, label, device.limits[key as keyof DeviceLimits])),
+  ];
+  return [
+    line(0, 'hca_id', device.name),
+    line(1, 'transport', device.transport),
+    line(1, 'address', device.address),
+    line(1, 'node_guid', device.guid),
+    line(1, 'link', describeLink(device)),
+    ...(verbose ? details : []),
+    ...device.ports.flatMap((port) => describePort(port, verbose)),
+  ].join('\n');
+}

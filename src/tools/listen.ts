@@ -1,0 +1,28 @@
+import { EventEmitter, on } from 'node:events';
+import type { ConnectRequest, Device, Endpoint } from '../verbs/index.js';
+
+export interface ListenOptions {
+  port: number;
+  onListening(endpoint: Endpoint): void;
+  signal: AbortSignal;
+}
+
+/** The connection requests to a port, until the signal aborts. Leaving the loop closes the listener. */
+export async function* connectRequests(
+  device: Device,
+  { port, onListening, signal }: ListenOptions,
+): AsyncGenerator<ConnectRequest> {
+  const arrivals = new EventEmitter();
+  const requests = on(arrivals, 'request', { signal });
+  const listener = await device.listen({ port }, (request) => {
+    if (!arrivals.emit('request', request)) void request.reject();
+  });
+  try {
+    onListening({ address: listener.address, port: listener.port });
+    for await (const [request] of requests) yield request;
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    await listener.close();
+  }
+}
