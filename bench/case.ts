@@ -1,0 +1,31 @@
+import type { Scope } from '../test/helpers/cli.js';
+
+/** One row of the report: the same work, done by us and by a peer. */
+export interface Case {
+  /** Words on the command line pick the cases whose name has them. */
+  readonly name: string;
+  readonly work: string;
+  readonly peer: string;
+  readonly unit: string;
+  /** For our figure divided by the peer's. */
+  readonly target: { readonly atLeast: number } | { readonly atMost: number };
+  /** The programs that it runs, and the Debian package of each. */
+  readonly needs: Readonly<Record<string, string>>;
+  /** Whatever it starts in `scope` ends with the case. */
+  prepare(scope: Scope): Promise<Contest>;
+}
+
+export interface Contest {
+  /** One measurement, in the case's unit. */
+  ours(): Promise<number>;
+  peer(): Promise<number>;
+  /** What our processes cost, asked after the last round. */
+  costs?(): Promise<Cost[]>;
+}
+
+export interface Cost {
+  readonly what: string;
+  readonly value: number;
+  readonly unit: string;
+  readonly atMost: number;
+}

@@ -1,0 +1,96 @@
+// `verbline nfs cp` over RoCE against libnfs's `nfs-cp` with NFS-Ganesha over TCP. Both servers export one folder.
+import { mkdirSync, readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { CLI, run, type Scope, start, startCli, succeeded, tempDir } from '../test/helpers/cli.js';
+import type { Case, Contest } from './case.js';
+import { cpuPercent, peakMemoryBytes, waitForTcpPort } from './processes.js';
+
+type Direction = 'read' | 'write';
+
+const FILE_BYTES = 2 ** 30;
+const MEMORY_LIMIT_MB = 300;
+const OUR_MOUNT_PORT = '20048';
+
+const execute = async (...command: string[]) => succeeded(await run(command, { timeoutMs: 600_000 }));
+
+async function startGanesha(scope: Scope, folder: string, exported: string): Promise<void> {
+  const config = join(folder, 'ganesha.conf');
+  writeFileSync(
+    config,
+    `NFS_CORE_PARAM { Protocols = 3; Enable_NLM = false; Enable_RQUOTA = false; }
+     NFSV4 { Graceless = true; RecoveryRoot = "${folder}"; }
+     EXPORT { Export_Id = 1; Path = "${exported}"; Protocols = 3; Access_Type = RW; Squash = No_Root_Squash;
+              FSAL { Name = VFS; } }\n`,
+  );
+  const server = start(scope, ['ganesha.nfsd', '-F', '-f', config, '-L', 'STDERR', '-p', join(folder, 'ganesha.pid')]);
+  await server.waitForLine(/NFS SERVER INITIALIZED/);
+}
+
+async function prepare(scope: Scope, direction: Direction): Promise<Contest> {
+  if (process.env.VERBLINE_BENCH_NAMESPACE !== 'root') {
+    throw new Error('NFS-Ganesha needs root. Run this as root, or pick other cases: npm run bench -- bw lat');
+  }
+  const folder = tempDir(scope);
+  const exported = join(folder, 'export');
+  mkdirSync(exported);
+  const [sourceFolder, targetFolder] = direction === 'read' ? [exported, folder] : [folder, exported];
+  const source = join(sourceFolder, 'source');
+  await execute('dd', 'if=/dev/urandom', `of=${source}`, 'bs=1M', `count=${FILE_BYTES / 2 ** 20}`, 'iflag=fullblock');
+
+  // Ganesha starts last and so replaces our entries in rpcbind. Our client is told its ports.
+  await waitForTcpPort(start(scope, ['rpcbind', '-f']), 111);
+  const ports = ['--tcp-port', '0', '--mount-port', OUR_MOUNT_PORT];
+  const state = ['--state-dir', join(folder, 'state')];
+  const server = startCli(scope, ['nfs', 'serve', exported, '--no-root-squash', ...ports, ...state]);
+  await server.waitForLine(/^mount /);
+  await startGanesha(scope, folder, exported);
+
+  let copies = 0;
+  async function timeCopy(command: string[]): Promise<{ rate: number; peakBytes: number }> {
+    // A new name each time, since the servers cache what they know of the old one.
+    const target = join(targetFolder, `copy-${copies++}`);
+    const url = (path: string) => `nfs://127.0.0.1${path}`;
+    const ends = direction === 'read' ? [url(source), target] : [source, url(target)];
+    const usage = join(folder, 'usage');
+    await execute('sync', '--file-system', folder);
+    await execute('dd', `if=${source}`, 'of=/dev/null', 'bs=1M');
+
+    const started = performance.now();
+    await execute('time', '--format=%M', `--output=${usage}`, ...command, ...ends);
+    const seconds = (performance.now() - started) / 1000;
+
+    await execute('cmp', source, target);
+    truncateSync(target); // A server may still hold it open.
+    rmSync(target);
+    return { rate: FILE_BYTES / seconds / 1e9, peakBytes: Number(readFileSync(usage, 'utf8')) * 1024 };
+  }
+
+  let clientPeak = 0;
+  return {
+    async ours() {
+      const { rate, peakBytes } = await timeCopy([process.execPath, CLI, 'nfs', 'cp', '--mount-port', OUR_MOUNT_PORT]);
+      clientPeak = Math.max(clientPeak, peakBytes);
+      return rate;
+    },
+    peer: async () => (await timeCopy(['nfs-cp'])).rate,
+    async costs() {
+      await sleep(10_000); // V8 collects once more after the work has stopped.
+      return [
+        { what: 'server, peak memory', value: peakMemoryBytes(server.pid) / 1e6, unit: 'MB', atMost: MEMORY_LIMIT_MB },
+        { what: 'client, peak memory', value: clientPeak / 1e6, unit: 'MB', atMost: MEMORY_LIMIT_MB },
+        { what: 'idle server, CPU', value: await cpuPercent(server.pid, 5), unit: '%', atMost: 0.2 },
+      ];
+    },
+  };
+}
+
+export const nfsCases: Case[] = (['read', 'write'] as const).map((direction) => ({
+  name: `nfs-${direction}`,
+  work: `nfs cp of 1 GiB ${direction === 'read' ? 'from' : 'to'} the server`,
+  peer: 'NFS-Ganesha with nfs-cp',
+  unit: 'GB/s',
+  target: { atLeast: 0.7 },
+  needs: { 'ganesha.nfsd': 'nfs-ganesha-vfs', rpcbind: 'rpcbind', 'nfs-cp': 'libnfs-utils', time: 'time' },
+  prepare: (scope) => prepare(scope, direction),
+}));

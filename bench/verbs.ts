@@ -1,0 +1,52 @@
+// `verbline bench` against UCX over TCP.
+import { run, runCli, type Scope, start, succeeded } from '../test/helpers/cli.js';
+import type { Case } from './case.js';
+import { waitForTcpPort } from './processes.js';
+
+const UCX_PORT = 13337;
+const needs = { ucx_perftest: 'ucx-utils' };
+
+async function verblineBench(...args: string[]): Promise<{ bytesPerSecond: number; latencyMicros: { p50: number } }> {
+  return JSON.parse(succeeded(await runCli(['bench', ...args, '--seconds', '2', '--json'])));
+}
+
+async function ucxPerftest(scope: Scope, test: string, size: number, count: number) {
+  const command = ['ucx_perftest', '-p', `${UCX_PORT}`];
+  const options = { env: { UCX_TLS: 'tcp', UCX_NET_DEVICES: 'lo' }, timeoutMs: 600_000 };
+  const server = start(scope, command, options);
+  await waitForTcpPort(server, UCX_PORT);
+  const client = await run([...command, '127.0.0.1', '-t', test, '-s', `${size}`, '-n', `${count}`, '-f'], options);
+  // Iterations; three latencies (median, recent, overall); two bandwidths; two message rates (recent, overall).
+  const figures = succeeded(client).trim().split('\n').at(-1)!.trim().split(/\s+/).map(Number);
+  if (figures.length !== 8 || figures[0] !== count) throw new Error(`No result from UCX.\n${client.transcript}`);
+  succeeded(await server.exited);
+  return { medianMicros: figures[1]!, bytesPerSecond: figures[7]! * size };
+}
+
+export const verbsCases: Case[] = [
+  {
+    name: 'write-bw',
+    work: '64 KiB RDMA writes, 208 KiB socket buffers',
+    peer: 'UCX over TCP, tag_bw',
+    unit: 'GB/s',
+    target: { atLeast: 0.8 },
+    needs,
+    prepare: async (scope) => ({
+      ours: async () =>
+        (await verblineBench('write', 'bw', '--size', '65536', '--socket-buffer', '212992')).bytesPerSecond / 1e9,
+      peer: async () => (await ucxPerftest(scope, 'tag_bw', 65536, 60_000)).bytesPerSecond / 1e9,
+    }),
+  },
+  {
+    name: 'send-lat',
+    work: '64 B send, median one way',
+    peer: 'UCX over TCP, tag_lat',
+    unit: 'µs',
+    target: { atMost: 1.25 },
+    needs,
+    prepare: async (scope) => ({
+      ours: async () => (await verblineBench('send', 'lat', '--size', '64')).latencyMicros.p50,
+      peer: async () => (await ucxPerftest(scope, 'tag_lat', 64, 200_000)).medianMicros,
+    }),
+  },
+];
