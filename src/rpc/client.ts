@@ -28,6 +28,7 @@ interface PendingCall extends OutgoingCall {
 /** One attempt to connect, and the channel that came of it. */
 interface Link {
   readonly ending: AbortController;
+  readonly startTick: number;
   readonly opened: Promise<Channel>;
   channel?: Channel;
 }
@@ -158,7 +159,7 @@ class Client implements RpcClient {
       onRoom: () => isCurrent() && this.#advance(),
       onEnd: (error) => isCurrent() && this.#reconnect(error),
     };
-    const link: Link = { ending, opened: this.#transport.connect(events, ending.signal) };
+    const link: Link = { ending, startTick: this.#tick, opened: this.#transport.connect(events, ending.signal) };
     this.#link = link;
     link.opened.then((channel) => {
       link.channel = channel;
@@ -261,6 +262,11 @@ class Client implements RpcClient {
     if (overdue.length > 0 || (isSilent && this.#link?.channel)) {
       const problem = `${this.#transport.name} has left calls unanswered.`;
       const nextStep = 'Check that it is running and reachable, then its load, its disks and its log.';
+      this.#reconnect(new VerblineError('RPC_NO_REPLY', { problem, nextStep }));
+    } else if (this.#link && !this.#link.channel && isPast(this.#link.startTick, TICKS_PER_TIMEOUT / 4)) {
+      // Linux's nfsd, stopped just as a request arrives, answers it with "wait" for ever, even once it runs again.
+      const problem = `${this.#transport.name} has not accepted a new connection.`;
+      const nextStep = 'Check that it is running and reachable.';
       this.#reconnect(new VerblineError('RPC_NO_REPLY', { problem, nextStep }));
     }
   }
