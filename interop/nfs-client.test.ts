@@ -65,7 +65,7 @@ test('an upload outlives a restart of nfsd that loses what was not committed', a
     `timeout 100 sh -c 'until test -s ${draft}; do sleep 0.05; done' && rpc.nfsd 0 && truncate -s 0 ${draft}`,
     { timeoutMs: 120_000 },
   );
-  const copy = lab.startVerbline(t, ['nfs', 'cp', join(tree, 'large.bin'), `${EXPORT}/restart`, '--timeout', '90']);
+  const copy = lab.startVerbline(t, ['nfs', 'cp', join(tree, 'large.bin'), `${EXPORT}/restart`, '--timeout', '60']);
   await restarted;
   await lab.script('nfsd');
   succeeded(await copy.exited);

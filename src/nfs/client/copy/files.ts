@@ -22,7 +22,7 @@ export interface Transfer {
 /** Nobody else reads a draft. */
 const DRAFT_MODE = 0o600;
 /** A file's data is read again if need be, so this bounds only how long the last COMMIT takes. */
-const MAX_UNCOMMITTED_FILE_BYTES = 512 * 1024 * 1024;
+const MAX_UNCOMMITTED_FILE_BYTES = 256 * 1024 * 1024;
 /** A pipe's data is kept in memory. */
 const MAX_UNCOMMITTED_PIPE_BYTES = 64 * 1024 * 1024;
 
