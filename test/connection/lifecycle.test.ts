@@ -92,13 +92,14 @@ test('an idle connection keeps its process alive, and notices a killed peer', as
 });
 
 test('close says so when a message that was sent cannot be delivered', async (t) => {
-  const program = `import { listen } from 'verbline'; await listen({ host: '${HOST}', port: 7471 }); console.log('up');`;
+  const host = HOST.replace('127.77.', '127.78.');
+  const program = `import { listen } from 'verbline'; await listen({ host: '${host}', port: 7471 }); console.log('up');`;
   const child = spawn(process.execPath, ['--input-type=module', '-e', program], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });
   t.after(() => child.kill());
   await once(child.stdout, 'data');
-  const client = await connect({ host: HOST, port: 7471 });
+  const client = await connect({ host, port: 7471 });
   child.kill('SIGKILL');
   await once(child, 'exit');
   await client.send('unheard');
