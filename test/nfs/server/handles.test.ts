@@ -33,6 +33,7 @@ test("an altered handle, or another export's, names nothing", async (t) => {
 async function openLog(path) {
   const log = new PlaceLog(path, systemRuntime, assert.fail);
   await log.load();
+  await log.replayed;
   return log;
 }
 const id = (number) => String(number).padStart(16, '0');
@@ -76,4 +77,19 @@ test('the map of names shrinks again after files come and go', async (t) => {
     await log.close();
   }
   assert.equal(statSync(path).size, 8 + 38 + 'last'.length);
+});
+
+test('what is learnt while a long map is still being read is not overwritten by it', async (t) => {
+  const path = join(tempDir(t), 'places');
+  const first = await openLog(path);
+  for (let i = 1; i <= 5000; i++) first.set(id(i), place('old'));
+  await first.close();
+
+  const second = new PlaceLog(path, systemRuntime, assert.fail);
+  await second.load();
+  assert.ok(!second.places.has(id(5000)));
+  second.set(id(5000), place('new'));
+  await second.close();
+  const { places } = await openLog(path);
+  assert.deepEqual([places.size, places.get(id(4999)), places.get(id(5000))], [5000, place('old'), place('new')]);
 });

@@ -36,7 +36,7 @@ export class Locator {
   readonly #missing = new Map<FileId, number>();
   readonly #moves = new Set<Promise<unknown>>();
   #nextSearch: { readonly ids: Set<FileId>; readonly done: Promise<void> } | undefined;
-  #lastSearch: Promise<unknown> = Promise.resolve();
+  #lastSearch: Promise<unknown>;
 
   constructor(
     readonly log: PlaceLog,
@@ -44,6 +44,7 @@ export class Locator {
     readonly search: (wanted: Wanted[]) => Promise<Map<FileId, Route>>,
   ) {
     this.#places = log.places;
+    this.#lastSearch = log.replayed;
   }
 
   /** Runs `work` on the files, again if one of them has moved. Throws ESTALE if one is no longer in the export. */

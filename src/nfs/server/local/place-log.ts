@@ -1,5 +1,6 @@
 // The map from files to their names, on disk. docs/nfs-server.md gives the format.
 import { type FileHandle, open, readFile } from 'node:fs/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { errorCode } from '../../../errors.js';
 import type { Runtime, Timer } from '../../../os/runtime.js';
@@ -19,6 +20,7 @@ const RECORD = { crc: 0, kind: 4, nameBytes: 5, id: 6, parent: 22, name: 38 } as
 const Kind = { FORGET: 0, ONLY_PLACE: 1, BETTER_PLACE: 2 } as const;
 const FLUSH_DELAY_MS = 500;
 const FILES_IN_A_WRITE = 2048;
+const RECORDS_IN_A_TURN = 2048;
 const SPARE_RECORDS = 10_000;
 
 function encode(kind: number, id: FileId, parent: FileId, name: ByteString): Buffer {
@@ -36,12 +38,13 @@ function recordsOf(id: FileId, place: Place | undefined): Buffer[] {
 
 const isPlainName = (name: ByteString) => /^(?!\.\.?$)[^/\0]+$/.test(name);
 
-/** Applies records up to the first that is torn, and returns their number if none was. */
-function replay(log: Buffer, places: Map<FileId, Place>): number | undefined {
+/** Applies records up to the first that is torn, and returns their number if none was. `newer` files keep their places. */
+async function replay(log: Buffer, places: Map<FileId, Place>, newer: Set<FileId>): Promise<number | undefined> {
   if (!log.subarray(0, HEADER.length).equals(HEADER)) return undefined;
   const parents = new Map<FileId, FileId>();
   let records = 0;
   for (let at = HEADER.length; at < log.length; records++) {
+    if ((records + 1) % RECORDS_IN_A_TURN === 0) await nextTurn();
     const end = at + RECORD.name + (log[at + RECORD.nameBytes] ?? 0);
     if (end > log.length || log.readUInt32BE(at) !== crc32(log.subarray(at + RECORD.kind, end))) return undefined;
     const kind = log[at + RECORD.kind];
@@ -49,6 +52,7 @@ function replay(log: Buffer, places: Map<FileId, Place>): number | undefined {
     const parent = log.toString('latin1', at + RECORD.parent, at + RECORD.name);
     const name = log.toString('latin1', at + RECORD.name, end);
     at = end;
+    if (newer.has(id)) continue;
     if (kind === Kind.FORGET) places.delete(id);
     else if (isPlainName(name)) {
       // Siblings share one string for their parent.
@@ -63,6 +67,7 @@ function replay(log: Buffer, places: Map<FileId, Place>): number | undefined {
 /** Changes reach the disk a moment after the reply. What a crash loses, a search of the export finds again. */
 export class PlaceLog {
   readonly places = new Map<FileId, Place>();
+  replayed = Promise.resolve();
   #changed = new Set<FileId>();
   /** In the file; undefined if it must be written anew before anything is added. */
   #records: number | undefined;
@@ -77,9 +82,12 @@ export class PlaceLog {
     readonly onError: (error: Error) => void,
   ) {}
 
+  /** A long log goes on being replayed after this, until `replayed`, so that it does not delay the server's start. */
   async load(): Promise<void> {
     try {
-      this.#records = replay(await readFile(this.path), this.places);
+      this.replayed = this.#flushed = replay(await readFile(this.path), this.places, this.#changed).then((records) => {
+        this.#records = records;
+      });
     } catch (error) {
       if (errorCode(error) !== 'ENOENT') throw error;
     }
