@@ -25,6 +25,11 @@ async function startGanesha(scope: Scope, folder: string, exported: string): Pro
   );
   const server = start(scope, ['ganesha.nfsd', '-F', '-f', config, '-L', 'STDERR', '-p', join(folder, 'ganesha.pid')]);
   await server.waitForLine(/NFS SERVER INITIALIZED/);
+  // nfs-cp goes wherever rpcbind sends it, and that must not be our server.
+  const mappings = await execute('rpcinfo', '-p', '127.0.0.1');
+  if (!/100003 +3 +tcp +2049/.test(mappings) || mappings.includes(` ${OUR_MOUNT_PORT} `)) {
+    throw new Error(`NFS-Ganesha is not the server that rpcbind names.\n${mappings}`);
+  }
 }
 
 async function prepare(scope: Scope, direction: Direction): Promise<Contest> {

@@ -73,7 +73,12 @@ function killGroup(pid: number): void {
 function launch([program, ...args]: string[], { cwd, env, input, timeoutMs }: Options) {
   // A group of its own, so that its children can be killed with it.
   const child = spawn(program!, args, { cwd, env: { ...process.env, ...env }, detached: true });
-  const kill = atExit(() => child.pid && killGroup(child.pid));
+  const kill = atExit(() => {
+    if (child.pid) killGroup(child.pid);
+    // A process outside the group may hold the pipes open, as ssh's shared connection does.
+    child.stdout.destroy();
+    child.stderr.destroy();
+  });
   const chunks = { stdout: [] as Buffer[], stderr: [] as Buffer[] };
   const progress = new EventEmitter();
   let ended = false;
