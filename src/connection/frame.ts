@@ -12,7 +12,7 @@ export const CREDIT_BATCH = CREDITS / 2;
 /** Receives for the frames that cost nothing: two CREDIT and one END. */
 export const FREE_FRAMES = 3;
 
-const OFFSET = { kind: 0, credits: 2, messageBytes: 4 } as const;
+const OFFSET = { kind: 0, reserved: 1, credits: 2, messageBytes: 4 } as const;
 
 export interface Frame {
   readonly kind: number;
@@ -24,8 +24,9 @@ export interface Frame {
 }
 
 export function encodeFrameHeader(kind: number, credits: number, messageBytes = 0): Buffer {
-  const header = Buffer.allocUnsafe(HEADER_BYTES).fill(0);
+  const header = Buffer.allocUnsafe(HEADER_BYTES);
   header.writeUInt8(kind, OFFSET.kind);
+  header.writeUInt8(0, OFFSET.reserved);
   header.writeUInt16BE(credits, OFFSET.credits);
   header.writeUInt32BE(messageBytes, OFFSET.messageBytes);
   return header;
