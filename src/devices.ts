@@ -2,9 +2,19 @@
 import { InlineEngine } from './engine/inline-engine.js';
 import { ProviderDevice } from './engine/provider/device.js';
 import { describeRoceDevice } from './engine/roce/device-info.js';
+import type { SharedClient } from './engine/shared/shared-client.js';
 import { errorCode, invalidArgument, VerblineError } from './errors.js';
-import { interfaceOf, type LinkOptions, notLocalError, openLink, parseLocalAddress } from './link/open-link.js';
+import {
+  interfaceOf,
+  type LinkOptions,
+  linkKind,
+  notLocalError,
+  openLink,
+  parseLocalAddress,
+  privateAddress,
+} from './link/open-link.js';
 import { localAddresses, sourceAddressFor } from './os/interfaces.js';
+import { whyNoNativeCalls } from './os/native.js';
 import { systemRuntime } from './os/runtime.js';
 import { noRouteError } from './verbs/explanations.js';
 import type { Device, DeviceInfo, DeviceOptions } from './verbs/index.js';
@@ -29,27 +39,60 @@ export async function listDevices({ address }: { address?: string } = {}): Promi
 }
 
 export async function openDevice(options: DeviceOptions = {}): Promise<Device> {
-  const { transport = 'roce', pcap, faults, socketBuffer } = options;
+  const { transport = 'roce', engine: placement, pcap, faults, socketBuffer } = options;
   if (transport !== 'roce')
     throw invalidArgument('transport', `transport is ${JSON.stringify(transport)}.`, 'Choose roce.');
+  if (placement !== undefined && placement !== 'inline' && placement !== 'shared') {
+    throw invalidArgument('engine', `engine is ${JSON.stringify(placement)}.`, 'Choose inline or shared.');
+  }
   const address = await chooseAddress(options);
-  const linkOptions = JSON.stringify({ pcap, faults, socketBuffer });
+  const linkOptions = { pcap, faults, socketBuffer };
+  const isOurs = address === undefined || engines.has(`${address}`);
+  if (placement === 'shared' || (placement === undefined && !isOurs && linkKind() === 'batched')) {
+    const client = await openSharedClient(address, linkOptions);
+    return new ProviderDevice(client, { ...client.info, engine: 'shared' }, systemRuntime);
+  }
   // Clients of loopback peers can share one private address.
-  const key = address?.toString() ?? (options.peer === undefined ? undefined : `private ${linkOptions}`);
+  const privateKey = options.peer === undefined ? undefined : `private ${JSON.stringify(linkOptions)}`;
+  const { engine, info } = await openInlineEngine(address, linkOptions, privateKey);
+  return new ProviderDevice(engine.createClient(), info, systemRuntime);
+}
+
+async function openSharedClient(address: IpAddress | undefined, options: LinkOptions): Promise<SharedClient> {
+  const obstacle = whyNoNativeCalls();
+  if (obstacle !== undefined) {
+    throw new VerblineError('RDMA_UNSUPPORTED', {
+      problem: `There is no shared engine here: ${obstacle}.`,
+      nextStep: 'Use the inline engine.',
+    });
+  }
+  const { SharedClient } = await import('./engine/shared/shared-client.js');
+  return SharedClient.open(`${address ?? privateAddress(systemRuntime)}`, options);
+}
+
+/** This thread's engine on an address, or on a free 127.x one, held for the caller until its `detach`. */
+export async function openInlineEngine(
+  address: IpAddress | undefined,
+  options: LinkOptions,
+  privateKey?: string,
+): Promise<OpenEngine> {
+  const key = address?.toString() ?? privateKey;
+  const { pcap, faults, socketBuffer } = options;
+  const wanted = JSON.stringify({ pcap, faults, socketBuffer });
   for (;;) {
     const known = key === undefined ? undefined : engines.get(key);
-    const opening = known ?? startEngine(key, address, { pcap, faults, socketBuffer });
-    const { engine, info, linkOptions: existing } = await opening;
-    if (engine.isClosing) {
-      await engine.closed;
-    } else if (linkOptions !== '{}' && linkOptions !== existing) {
+    const open = await (known ?? startEngine(key, address, { pcap, faults, socketBuffer }));
+    if (open.engine.isClosing) {
+      await open.engine.closed;
+    } else if (wanted !== '{}' && wanted !== open.linkOptions) {
       throw new VerblineError('RDMA_ADDRESS_IN_USE', {
-        problem: `This process already has a device on ${info.address}, with other pcap, faults or socketBuffer options.`,
+        problem: `This process already has a device on ${open.info.address}, with other pcap, faults or socketBuffer options.`,
         nextStep: 'Give the same options, or use another address.',
-        facts: { address: info.address },
+        facts: { address: open.info.address },
       });
     } else {
-      return new ProviderDevice(engine.attach(), info, systemRuntime);
+      open.engine.hold();
+      return open;
     }
   }
 }
@@ -68,7 +111,7 @@ function startEngine(
     for (const name of keys) engines.delete(name);
   };
   const opening = openLink(address, options, systemRuntime).then((link) => {
-    const info = describeRoceDevice(link.address);
+    const info: DeviceInfo = { ...describeRoceDevice(link.address), engine: 'inline' };
     const engine = new InlineEngine(link, systemRuntime);
     remember(info.address);
     engine.closed.then(forget);

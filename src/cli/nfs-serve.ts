@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
+import { openHostingDevice } from '../daemon/hosting-device.js';
 import { VerblineError } from '../errors.js';
-import { type NfsServerInfo, serve } from '../nfs/server/index.js';
 import { isLoopback } from '../nfs/server/policy.js';
+import { type NfsServerInfo, startServer } from '../nfs/server/serve.js';
 import { addExample, addTransportOptions, deviceOptions, portNumber, type TransportFlags } from './options.js';
 import { printNote, printResult } from './output.js';
 
@@ -73,7 +74,11 @@ export function define(command: Command): void {
     const { transport, port, tcpPort, mountPort, allow, readOnly, rootSquash, stateDir } = flags;
     const stopped = stopRequested();
     const options = { transport, port, tcpPort, mountPort, allow, readOnly, rootSquash, stateDir };
-    await using server = await serve(directory, { ...deviceOptions(flags), ...options, onProblem: logProblem });
+    await using server = await startServer(
+      directory,
+      { ...deviceOptions(flags), ...options, onProblem: logProblem },
+      openHostingDevice,
+    );
     if (!flags.json) describe(server.info, flags);
     printResult(flags.json, server.info, server.info.transports[0]!.mountCommand);
     await stopped;

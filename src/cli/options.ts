@@ -6,6 +6,7 @@ import type { DeviceOptions, Transport } from '../verbs/index.js';
 export interface TransportFlags {
   transport?: Transport | 'tcp';
   address?: string;
+  engine?: DeviceOptions['engine'];
   pcap?: string;
   faults?: string;
   socketBuffer?: number;
@@ -44,6 +45,12 @@ export function addTransportOptions(command: Command, { tcp = false }: { tcp?: b
   return addJsonOption(command)
     .addOption(new Option('--transport <name>', 'what carries the data').choices(transports))
     .option('--address <ip>', 'the local IP address')
+    .addOption(
+      new Option('--engine <placement>', 'run RoCE in this process, or in one that programs share').choices([
+        'inline',
+        'shared',
+      ]),
+    )
     .option('--pcap <file>', 'write the RoCE packets to a capture file')
     .option('--faults <spec>', 'disturb the packets, as in drop=0.01,reorder=0.02,delay=2ms,seed=7')
     .option('--socket-buffer <bytes>', "the size to ask for RoCE's socket buffers", byteSize(4096, 2 ** 30));
@@ -54,9 +61,21 @@ export function addExample(command: Command, ...lines: string[]): Command {
 }
 
 /** The device options among the flags. With `--transport tcp` only the address applies, and the others are refused. */
-export function deviceOptions({ transport, address, pcap, faults, socketBuffer }: TransportFlags): DeviceOptions {
-  if (transport !== 'tcp') return { transport, address, pcap, faults, socketBuffer };
-  for (const [flag, value] of Object.entries({ '--pcap': pcap, '--faults': faults, '--socket-buffer': socketBuffer })) {
+export function deviceOptions({
+  transport,
+  address,
+  engine,
+  pcap,
+  faults,
+  socketBuffer,
+}: TransportFlags): DeviceOptions {
+  if (transport !== 'tcp') return { transport, address, engine, pcap, faults, socketBuffer };
+  for (const [flag, value] of Object.entries({
+    '--engine': engine,
+    '--pcap': pcap,
+    '--faults': faults,
+    '--socket-buffer': socketBuffer,
+  })) {
     if (value !== undefined) {
       throw invalidArgument(flag, `${flag} does not apply to TCP.`, 'Leave it out, or use --transport roce.');
     }

@@ -11,10 +11,10 @@ export interface DeviceLease extends Resource {
 }
 
 export async function leaseDevice(
-  { device: callersDevice, transport, pcap, faults, socketBuffer }: ConnectionOptions,
+  { device: callersDevice, transport, engine, pcap, faults, socketBuffer }: ConnectionOptions,
   place: Pick<DeviceOptions, 'address' | 'peer'>,
 ): Promise<DeviceLease> {
-  const device = callersDevice ?? (await openDevice({ transport, pcap, faults, socketBuffer, ...place }));
+  const device = callersDevice ?? (await openDevice({ transport, engine, pcap, faults, socketBuffer, ...place }));
   let users = 0;
   const release = async () => {
     if (--users === 0 && !callersDevice) await device.close();

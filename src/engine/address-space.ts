@@ -1,7 +1,9 @@
 /** Memory that the engine gathers from and scatters to. Both return false if it can no longer be reached. */
 export interface AddressSpace {
-  read(offset: number, target: Buffer, at: number, length: number): boolean;
-  write(offset: number, source: Buffer, at: number, length: number): boolean;
+  /** `ahead` more bytes of the same message follow these. */
+  read(offset: number, target: Buffer, at: number, length: number, ahead: number): boolean;
+  /** With `ahead` above 0, that many more may follow, and these need to land only by the end of the engine's turn. */
+  write(offset: number, source: Buffer, at: number, length: number, ahead: number): boolean;
 }
 
 /** Memory of this thread. Its length is checked each time, since its owner can detach it. */

@@ -34,11 +34,16 @@ export class ConnectionContext {
   listen(listener: number, port: number, backlog = 128): number {
     checkInteger('port', port, 0, 0xffff);
     checkInteger('backlog', backlog, 1, MAX_BACKLOG);
-    const binding = this.context.adapter.transport.listen(port, backlog, (handshake) => {
-      const request = this.requests.add(() => handshake);
-      handshake.listener = { onReply() {}, onEstablished() {}, onEnded: () => this.requests.delete(request) };
-      this.context.notify({ kind: 'request', listener, request, peer: handshake.peer, offer: handshake.peerOffer });
-    });
+    const binding = this.context.adapter.transport.listen(
+      port,
+      backlog,
+      (handshake) => {
+        const request = this.requests.add(() => handshake);
+        handshake.listener = { onReply() {}, onEstablished() {}, onEnded: () => this.requests.delete(request) };
+        this.context.notify({ kind: 'request', listener, request, peer: handshake.peer, offer: handshake.peerOffer });
+      },
+      this.context.lane,
+    );
     this.listeners.set(listener, binding);
     return binding.port;
   }
@@ -55,7 +60,9 @@ export class ConnectionContext {
     const timeout = checkInteger('timeout', options.timeout ?? DEFAULT_TIMEOUT_CODE, 0, 31);
     const qp = this.freeQueuePair(qpNumber);
     const offer = this.offer('connect', qpNumber, options);
-    const handshake = this.orFail(qp, () => transport.connect(peer, port, { ...offer, retryCount, timeout }));
+    const handshake = this.orFail(qp, () =>
+      transport.connect(peer, port, { ...offer, retryCount, timeout }, this.context.lane),
+    );
     this.join(connection, handshake, qp, offer);
   }
 

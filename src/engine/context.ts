@@ -9,7 +9,8 @@ import { LIMITS } from './limits.js';
 import { Domain, type Grant } from './memory-table.js';
 import type { Notify } from './notices.js';
 import type { EngineQueuePair } from './queue-pair.js';
-import type { RingAllocator } from './rings/ring.js';
+import type { RingSupply } from './rings/ring.js';
+import type { Lane } from './transport.js';
 
 export interface RegionCommand {
   domain: number;
@@ -34,12 +35,13 @@ export class Context {
 
   constructor(
     readonly adapter: Adapter,
-    private readonly allocateRing: RingAllocator,
+    private readonly rings: RingSupply,
     readonly notify: Notify,
+    readonly lane?: Lane,
   ) {}
 
   counters(): Record<string, number> {
-    return this.adapter.transport.counters();
+    return (this.lane ?? this.adapter.transport).counters();
   }
 
   createDomain(): number {
@@ -76,7 +78,7 @@ export class Context {
       throw limitError('completion queues', LIMITS.maxCompletionQueues);
     const handle = this.completionQueues.add(
       (cq) =>
-        new EngineCompletionQueue(capacity, this.allocateRing, {
+        new EngineCompletionQueue(capacity, this.rings.allocate, {
           onCompletion: () => this.notify({ kind: 'completion', cq }),
           onOverrun: () => this.failUsersOf(cq),
         }),
@@ -85,9 +87,10 @@ export class Context {
   }
 
   destroyCompletionQueue(handle: number): void {
-    const { users } = this.completionQueues.find(handle);
+    const { users, ring } = this.completionQueues.find(handle);
     if (users > 0) throw busyError('completion queue', `${users} work queues`);
     this.completionQueues.delete(handle);
+    this.rings.release(ring.bytes);
   }
 
   createQueuePair({ domain, sendCq, receiveCq, capacity }: QueuePairCommand): {
@@ -104,7 +107,8 @@ export class Context {
       capacity,
       sendCq: this.completionQueues.find(sendCq),
       receiveCq: this.completionQueues.find(receiveCq),
-      allocate: this.allocateRing,
+      allocate: this.rings.allocate,
+      lane: this.lane,
       listener: {
         onFailure: (error) => this.notify({ kind: 'failure', qpNumber: qp.number, error }),
         onEvent: (type) => this.notify({ kind: 'event', qpNumber: qp.number, type }),
@@ -124,7 +128,9 @@ export class Context {
   }
 
   destroyQueuePair(number: number): void {
-    this.adapter.destroyQueuePair(this.queuePairs.take(number));
+    const qp = this.queuePairs.take(number);
+    this.adapter.destroyQueuePair(qp);
+    for (const { ring } of [qp.sends, qp.receives]) this.rings.release(ring.bytes);
   }
 
   /** Something was posted. */
@@ -136,7 +142,7 @@ export class Context {
   close(): void {
     for (const number of this.queuePairs.keys()) this.destroyQueuePair(number);
     for (const handle of this.grants.keys()) this.destroyGrant(handle);
-    this.completionQueues.clear();
+    for (const handle of this.completionQueues.keys()) this.destroyCompletionQueue(handle);
     this.domains.clear();
   }
 

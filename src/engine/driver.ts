@@ -1,3 +1,4 @@
+import { yieldProcessor } from '../os/readiness.js';
 import type { Runtime } from '../os/runtime.js';
 import type { Adapter } from './adapter.js';
 
@@ -15,10 +16,30 @@ const LINGER_CHECK_MS = 1;
 const MAX_LINGER_MS = 2000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+/** Other processes spin while they wait for us, so for them we stay awake longer, and give way between turns. */
+const GUEST_SPIN_MS = 0.3;
+
 const drivers = new Set<Driver>();
+
+/** Gives a turn to each engine on this thread, for a caller that polls without returning to the event loop. */
+export function turnInlineEngines(): void {
+  for (const driver of drivers) driver.turn();
+}
+
+/** Programs in other processes that use the engine. */
+export interface Guests {
+  readonly count: number;
+  /** Wakes the QPs whose doorbells were rung. Returns whether there were any. */
+  collectDoorbells(): boolean;
+  /** While the engine sleeps, a doorbell must also wake it. */
+  setAsleep(asleep: boolean): void;
+  /** Finishes the turn's access to their memory. */
+  settle(): void;
+}
 
 /** Runs an adapter on this thread: in its user's polls, and otherwise from the event loop. */
 export class Driver {
+  guests: Guests | undefined = undefined;
   private immediate: NodeJS.Immediate | undefined = undefined;
   private timer: NodeJS.Timeout | undefined = undefined;
   private timerDueMs = Number.POSITIVE_INFINITY;
@@ -36,9 +57,9 @@ export class Driver {
     this.wake();
   }
 
-  /** Runs a command at the present time, and sends what it gives rise to. */
+  /** Runs a command at the present time, after what was posted before it, and sends what it gives rise to. */
   run<T>(command: () => T): T {
-    this.readClock();
+    this.transmitNow();
     try {
       return command();
     } finally {
@@ -66,16 +87,23 @@ export class Driver {
     this.transmitQueued = false;
     if (this.isClosed) return;
     this.readClock();
+    this.guests?.collectDoorbells();
     if (this.adapter.transmit()) this.lastActiveMs = this.adapter.alarms.now;
+    this.guests?.settle();
     this.wake();
   };
 
-  async close(): Promise<void> {
+  /** Waits while peers may still need an answer from what was closed. */
+  async linger(): Promise<void> {
     this.transmitNow();
     const deadline = this.runtime.now() + MAX_LINGER_MS;
     while (this.adapter.transport.lingerMs() > 0 && this.readClock() < deadline) {
       await new Promise((resolve) => setTimeout(resolve, LINGER_CHECK_MS));
     }
+  }
+
+  async close(): Promise<void> {
+    await this.linger();
     this.isClosed = true;
     drivers.delete(this);
     clearImmediate(this.immediate);
@@ -100,17 +128,20 @@ export class Driver {
     return (this.adapter.alarms.now = this.runtime.now());
   }
 
-  private turn(): boolean {
+  turn(): boolean {
     const now = this.readClock();
+    this.guests?.collectDoorbells();
     if (!this.adapter.progress()) return false;
+    this.guests?.settle();
     this.lastActiveMs = now;
     this.wake();
     return true;
   }
 
-  private readonly wake = (): void => {
+  readonly wake = (): void => {
     if (this.immediate !== undefined || this.isClosed) return;
     this.adapter.transport.watch(undefined);
+    this.guests?.setAsleep(false);
     this.immediate = setImmediate(this.tick);
   };
 
@@ -119,7 +150,14 @@ export class Driver {
     if (this.turn()) return;
     const { now } = this.adapter.alarms;
     const idleMs = this.adapter.idleMs();
-    if (now - this.lastActiveMs < SPIN_MS || idleMs < SPIN_MS) return this.wake();
+    const { guests } = this;
+    const hasGuests = guests !== undefined && guests.count > 0;
+    if (now - this.lastActiveMs < (hasGuests ? GUEST_SPIN_MS : SPIN_MS) || idleMs < SPIN_MS) {
+      if (hasGuests) yieldProcessor();
+      return this.wake();
+    }
+    guests?.setAsleep(true);
+    if (guests?.collectDoorbells()) return this.wake();
     this.adapter.transport.watch(this.wake);
     if (now + idleMs >= this.timerDueMs) return;
     clearTimeout(this.timer);

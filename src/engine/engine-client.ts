@@ -3,22 +3,31 @@ import type { ConnectionContext } from './connection-context.js';
 import type { Context, RegionCommand } from './context.js';
 import type { Notify } from './notices.js';
 
-/** The commands whose arguments and results are plain data, wherever the engine runs. */
-export type Commands = Pick<
-  Context,
-  | 'counters'
-  | 'createDomain'
-  | 'destroyDomain'
-  | 'createWindow'
-  | 'destroyGrant'
-  | 'createCompletionQueue'
-  | 'destroyCompletionQueue'
-  | 'createQueuePair'
-  | 'modifyQueuePair'
-  | 'queryQueuePair'
-  | 'destroyQueuePair'
-> &
-  Pick<ConnectionContext, 'listen' | 'closeListener' | 'connect' | 'accept' | 'reject' | 'disconnect'>;
+const OBJECT_COMMANDS = [
+  'counters',
+  'createDomain',
+  'destroyDomain',
+  'createWindow',
+  'destroyGrant',
+  'createCompletionQueue',
+  'destroyCompletionQueue',
+  'createQueuePair',
+  'modifyQueuePair',
+  'queryQueuePair',
+  'destroyQueuePair',
+] as const;
+const CONNECTION_COMMANDS = ['listen', 'closeListener', 'connect', 'accept', 'reject', 'disconnect'] as const;
+
+/** The commands whose arguments and results are plain data and rings, wherever the engine runs. */
+export type Commands = Pick<Context, (typeof OBJECT_COMMANDS)[number]> &
+  Pick<ConnectionContext, (typeof CONNECTION_COMMANDS)[number]>;
+
+export function bindCommands(context: Context, connections: ConnectionContext): Commands {
+  return Object.fromEntries([
+    ...OBJECT_COMMANDS.map((name) => [name, context[name].bind(context)]),
+    ...CONNECTION_COMMANDS.map((name) => [name, connections[name].bind(connections)]),
+  ]) as Commands;
+}
 
 /** A program's way to its engine: commands, notices and a doorbell. All work itself goes through the rings. */
 export interface EngineClient {
@@ -32,5 +41,7 @@ export interface EngineClient {
   ringDoorbell(qpNumber: number): void;
   /** The program found a completion queue empty. */
   poll(): void;
+  /** Takes the notices that are already on their way. */
+  takeNotices(): void;
   close(): Promise<void>;
 }

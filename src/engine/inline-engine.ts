@@ -6,7 +6,7 @@ import { LocalMemory } from './address-space.js';
 import { ConnectionContext } from './connection-context.js';
 import { Context, type RegionCommand } from './context.js';
 import { Driver } from './driver.js';
-import type { Commands, EngineClient } from './engine-client.js';
+import { bindCommands, type Commands, type EngineClient } from './engine-client.js';
 import type { Notify } from './notices.js';
 import { RoceTransport } from './roce/transport.js';
 
@@ -33,9 +33,14 @@ export class InlineEngine {
     });
   }
 
-  attach(): EngineClient {
-    this.clients++;
+  /** It takes over the caller's hold. */
+  createClient(): EngineClient {
     return new InlineClient(this);
+  }
+
+  /** Keeps it open until a matching `detach`. */
+  hold(): void {
+    this.clients++;
   }
 
   async detach(): Promise<void> {
@@ -50,11 +55,15 @@ class InlineClient implements EngineClient {
   private readonly driver: Driver;
   private readonly context: Context;
   private readonly connections: ConnectionContext;
+  private readonly commands: Commands;
 
   constructor(private readonly engine: InlineEngine) {
     this.driver = engine.driver;
-    this.context = new Context(this.driver.adapter, Buffer.alloc, (notice) => this.onNotice(notice));
+    this.context = new Context(this.driver.adapter, { allocate: Buffer.alloc, release() {} }, (notice) =>
+      this.onNotice(notice),
+    );
     this.connections = new ConnectionContext(this.context);
+    this.commands = bindCommands(this.context, this.connections);
     openClients.add(this);
   }
 
@@ -62,8 +71,7 @@ class InlineClient implements EngineClient {
     name: Name,
     ...args: Parameters<Commands[Name]>
   ): Promise<ReturnType<Commands[Name]>> {
-    const target = (name in this.context ? this.context : this.connections) as unknown as Commands;
-    return this.driver.run(() => Reflect.apply(target[name], target, args));
+    return this.driver.run(() => Reflect.apply(this.commands[name], undefined, args));
   }
 
   async createRegion(command: RegionCommand, bytes: Buffer): Promise<ReturnType<Context['createRegion']>> {
@@ -82,6 +90,8 @@ class InlineClient implements EngineClient {
   poll(): void {
     this.driver.poll();
   }
+
+  takeNotices(): void {}
 
   async close(): Promise<void> {
     this.release();

@@ -6,6 +6,7 @@ import type { Offer } from './transport.js';
 /** What the engine tells a program. Objects are named by their handles. */
 export type Notice =
   | { kind: 'completion'; cq: number }
+  | { kind: 'fatal'; error: VerblineError }
   | { kind: 'overrun'; cq: number }
   | { kind: 'failure'; qpNumber: number; error: VerblineError }
   | { kind: 'event'; qpNumber: number; type: DeviceEvent['type'] }

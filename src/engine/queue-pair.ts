@@ -12,7 +12,7 @@ import { ReceiveQueue, ReceiveWork } from './receive-queue.js';
 import { QpState, Status } from './rings/layout.js';
 import type { RingAllocator } from './rings/ring.js';
 import { SendQueue } from './send-queue.js';
-import type { Channel } from './transport.js';
+import type { Channel, Lane } from './transport.js';
 
 export interface QueuePairListener {
   /** Called before the completions that report the failure appear. */
@@ -34,6 +34,7 @@ export interface QueuePairParts {
   readonly receiveCq: EngineCompletionQueue;
   readonly allocate: RingAllocator;
   readonly listener: QueuePairListener;
+  readonly lane: Lane | undefined;
 }
 
 type Settings = Required<Omit<QueuePairAttributes, 'state'>>;
@@ -65,6 +66,8 @@ export class EngineQueuePair implements Accessor {
   settings = initialSettings();
   channel: Channel | undefined = undefined;
   watcher: QueuePairWatcher | undefined = undefined;
+  /** For whoever keeps a copy of `state`. */
+  onStateChange: ((state: number) => void) | undefined = undefined;
   /** For the adapter's list of QPs that have something to send. */
   isReady = false;
   nextReady: EngineQueuePair | undefined = undefined;
@@ -234,5 +237,6 @@ export class EngineQueuePair implements Accessor {
   private setState(state: number): void {
     this.state = state;
     this.sends.ring.status = state;
+    this.onStateChange?.(state);
   }
 }

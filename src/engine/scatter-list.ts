@@ -74,15 +74,22 @@ export class ScatterList {
 
   /** Copies the list's bytes from `offset` into a packet. Returns false if the memory is gone. */
   gather(offset: number, packet: Buffer, at: number, length: number): boolean {
-    return this.copy(offset, packet, at, length, false);
+    return this.copy(offset, packet, at, length, false, false);
   }
 
   /** Copies from a packet into the list at `offset`. Returns false if the memory is gone. */
-  scatter(offset: number, packet: Buffer, at: number, length: number): boolean {
-    return this.copy(offset, packet, at, length, true);
+  scatter(offset: number, packet: Buffer, at: number, length: number, endsMessage: boolean): boolean {
+    return this.copy(offset, packet, at, length, true, endsMessage);
   }
 
-  private copy(offset: number, packet: Buffer, start: number, length: number, intoList: boolean): boolean {
+  private copy(
+    offset: number,
+    packet: Buffer,
+    start: number,
+    length: number,
+    intoList: boolean,
+    endsMessage: boolean,
+  ): boolean {
     let skip = offset;
     let at = start;
     const end = start + length;
@@ -96,7 +103,9 @@ export class ScatterList {
       if (memory === undefined || generation !== span.generation) return false;
       const bytes = Math.min(end - at, span.length - skip);
       const from = span.offset + skip;
-      if (!(intoList ? memory.write(from, packet, at, bytes) : memory.read(from, packet, at, bytes))) return false;
+      const ahead = endsMessage ? 0 : span.length - skip - bytes;
+      if (!(intoList ? memory.write(from, packet, at, bytes, ahead) : memory.read(from, packet, at, bytes, ahead)))
+        return false;
       at += bytes;
       skip = 0;
     }

@@ -1,5 +1,6 @@
 // What the engine's core asks of a transport.
 import type { VerblineError } from '../errors.js';
+import type { DatagramLink } from '../link/datagram-link.js';
 import type { Endpoint, QueuePairAttributes } from '../verbs/index.js';
 import type { IpAddress } from '../wire/ip-address.js';
 import type { EngineQueuePair } from './queue-pair.js';
@@ -68,11 +69,22 @@ export interface PortBinding {
   close(): void;
 }
 
+/** Wrappers, such as faults and a capture, around the packets of some QPs and connections only. */
+export interface Lane {
+  /** The wrappers' and the whole transport's. */
+  counters(): Record<string, number>;
+  /** Its packets pass unwrapped from now on. */
+  close(): Promise<void>;
+}
+
+export type LinkWrap = (link: DatagramLink) => DatagramLink;
+
 export interface EngineTransport {
   readonly address: IpAddress;
   openChannel(queuePair: EngineQueuePair): Channel;
-  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void): PortBinding;
-  connect(peer: IpAddress, port: number, offer: ConnectOffer): Handshake;
+  openLane(wrap: LinkWrap): Lane;
+  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void, lane?: Lane): PortBinding;
+  connect(peer: IpAddress, port: number, offer: ConnectOffer, lane?: Lane): Handshake;
   /** Handles some of what has arrived. Returns whether there was anything. */
   receive(): boolean;
   /** Sends what the channels have queued. Returns false while the link is too full to take more. */

@@ -4,15 +4,20 @@ import type { Datagram } from '../wire/datagram.js';
 import { solveIpId } from '../wire/icrc.js';
 import type { IpAddress } from '../wire/ip-address.js';
 import { encodeFileHeader, encodeRecord, type UdpFrame } from '../wire/pcap.js';
-import { ROCE_PORT, RoceHeaders, readHeaders } from '../wire/roce.js';
+import { ICRC_BYTES, ROCE_PORT, RoceHeaders, readHeaders } from '../wire/roce.js';
 import type { DatagramLink } from './datagram-link.js';
 import { LinkWrapper } from './link-wrapper.js';
+
+const MAX_REMEMBERED = 65_536;
+const icrcOf = ({ buffer, end }: Datagram): number => buffer.view.getInt32(end - ICRC_BYTES);
 
 /** Writes all that passes to a pcap file. */
 export class CaptureLink extends LinkWrapper {
   private fd: number | undefined;
   private readonly records: Buffer[] = [];
   private readonly headers = new RoceHeaders();
+  /** The ICRCs of packets to our own address, which are not recorded again as they arrive. */
+  private readonly sentToSelf = new Set<number>();
   private reserved: Datagram | undefined;
 
   constructor(
@@ -42,6 +47,10 @@ export class CaptureLink extends LinkWrapper {
       destination: datagram.peer,
       ipId: datagram.ipId,
     });
+    if (datagram.peer.equals(this.address)) {
+      if (this.sentToSelf.size >= MAX_REMEMBERED) this.sentToSelf.clear();
+      this.sentToSelf.add(icrcOf(datagram));
+    }
     this.inner.commit();
   }
 
@@ -49,7 +58,9 @@ export class CaptureLink extends LinkWrapper {
     // With the ID that the sender used, the ICRC in the file is right.
     const isPacket = readHeaders(datagram.buffer.view, datagram.start, datagram.end, this.headers);
     const ipId = isPacket ? Math.max(0, solveIpId(datagram, this.address)) : 0;
-    this.record(datagram, { source: datagram.peer, sourcePort: datagram.peerPort, destination: this.address, ipId });
+    if (!(isPacket && this.sentToSelf.delete(icrcOf(datagram)))) {
+      this.record(datagram, { source: datagram.peer, sourcePort: datagram.peerPort, destination: this.address, ipId });
+    }
     this.sink.onDatagram(datagram);
   }
 

@@ -10,6 +10,7 @@ import { ROCE_PORT } from '../wire/roce.js';
 import { BatchedLink } from './batched-link.js';
 import { assumedMtu, type DatagramLink } from './datagram-link.js';
 import { parseFaultSpec } from './fault-spec.js';
+import { LoopbackLink } from './loopback-link.js';
 
 export interface LinkOptions {
   pcap?: string;
@@ -44,13 +45,15 @@ async function bind(address: IpAddress, socketBuffer: number): Promise<DatagramL
   return PortableLink.open(address, local?.scopeId ? `%${local.interface}` : '', socketBuffer);
 }
 
+/** One of eight million: 127.128.x.y or above, which people seldom choose, with y neither 0 nor 255. */
+export function privateAddress(runtime: Runtime): IpAddress {
+  return new IpAddress().setV4(0x7f80_0000 | (runtime.random() & 0x7f_ff00) | (1 + (runtime.random() % 254)));
+}
+
 /** Linux gives all of 127/8 to loopback, so each engine can have port 4791 to itself. */
 async function bindPrivate(socketBuffer: number, runtime: Runtime): Promise<DatagramLink> {
   for (let tries = 1; ; tries++) {
-    // 127.128.x.y and above, which people seldom choose; y is neither 0 nor 255.
-    const address = new IpAddress().setV4(
-      0x7f80_0000 | (runtime.random() & 0x7f_ff00) | (1 + (runtime.random() % 254)),
-    );
+    const address = privateAddress(runtime);
     try {
       return await bind(address, socketBuffer);
     } catch (error) {
@@ -105,17 +108,30 @@ export async function openLink(
   runtime: Runtime,
 ): Promise<DatagramLink> {
   const socketBuffer = checkInteger('socketBuffer', options.socketBuffer ?? DEFAULT_SOCKET_BUFFER, 4096, 2 ** 30);
-  const faults = options.faults === undefined ? undefined : parseFaultSpec(options.faults);
-  let link = await (address === undefined
+  const wrap = await prepareWrappers(options, runtime);
+  const link = await (address === undefined
     ? bindPrivate(socketBuffer, runtime)
     : bind(address, socketBuffer).catch((error: unknown) => Promise.reject(explainBindError(error, address))));
   try {
-    // The capture lies below the faults, so that it shows what the wire carried.
-    if (options.pcap !== undefined) link = new (await import('./capture-link.js')).CaptureLink(link, options.pcap);
-    if (faults !== undefined) link = new (await import('./fault-link.js')).FaultLink(link, faults, runtime);
+    // Programs that share an address often talk to each other.
+    return wrap(address !== undefined && linkKind() === 'batched' ? new LoopbackLink(link) : link);
   } catch (error) {
     await link.close();
     throw error;
   }
-  return link;
+}
+
+/** Checks the options, and loads only the wrappers that they need. */
+export async function prepareWrappers(
+  { pcap, faults }: LinkOptions,
+  runtime: Runtime,
+): Promise<(link: DatagramLink) => DatagramLink> {
+  const spec = faults === undefined ? undefined : parseFaultSpec(faults);
+  const capturing = pcap === undefined ? undefined : await import('./capture-link.js');
+  const disturbing = spec === undefined ? undefined : await import('./fault-link.js');
+  return (link) => {
+    // The capture lies below the faults, so that it shows what the wire carried.
+    const captured = capturing ? new capturing.CaptureLink(link, pcap!) : link;
+    return disturbing ? new disturbing.FaultLink(captured, spec!, runtime) : captured;
+  };
 }

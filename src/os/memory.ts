@@ -1,3 +1,4 @@
+import { closeSync } from 'node:fs';
 import { lazy, native, systemError, whyNoNativeCalls } from './native.js';
 
 /** Zeroed memory that never moves and cannot be detached, so other threads and the kernel may use it by address. */
@@ -11,12 +12,19 @@ const PROT_READ_WRITE = 0x3;
 const MAP_PRIVATE_ANONYMOUS = 0x22;
 const MAP_FIXED = 0x10;
 const MAP_NORESERVE = 0x4000;
+const MAP_SHARED = 0x1;
 const MAP_FAILED = -1;
+const MFD_CLOEXEC_ALLOW_SEALING = 0x3;
+const F_ADD_SEALS = 1033;
+const SEAL_SIZE_AND_SEALS = 0x7;
 
 const calls = lazy(() => {
   const { libc } = native();
   return {
     mmap: libc.func('intptr_t mmap(intptr_t, size_t, int, int, int, long)'),
+    memfdCreate: libc.func('int memfd_create(const char *, uint32_t)'),
+    ftruncate: libc.func('int ftruncate(int, long)'),
+    fcntl: libc.func('int fcntl(int, int, int)'),
     munmap: libc.func('int munmap(intptr_t, size_t)'),
   };
 });
@@ -29,12 +37,32 @@ function mapAnonymous(address: number, length: number, flags: number): number {
   return mapped as number;
 }
 
-export function allocateMemory(length: number): StableMemory {
-  if (whyNoNativeCalls()) return { bytes: Buffer.from(new SharedArrayBuffer(length)), release() {} };
-  const address = mapAnonymous(0, length, 0);
+function view(address: number, length: number): StableMemory {
   const buffer = native().koffi.view(BigInt(address), length);
   // A view must never outlive its mapping, so only the collector unmaps.
   unmapper.register(buffer, [address, length]);
   const bytes = Buffer.from(buffer);
   return { bytes, release: () => void mapAnonymous(address, bytes.length, MAP_FIXED) };
+}
+
+export function allocateMemory(length: number): StableMemory {
+  if (whyNoNativeCalls()) return { bytes: Buffer.from(new SharedArrayBuffer(length)), release() {} };
+  return view(mapAnonymous(0, length, 0), length);
+}
+
+/** A descriptor of zeroed memory, for `mapSharedMemory`. Its size is sealed, so no holder can make another's pages fault. */
+export function createSharedMemory(length: number): number {
+  const fd = calls().memfdCreate('verbline', MFD_CLOEXEC_ALLOW_SEALING) as number;
+  if (fd < 0) throw systemError('memfd_create');
+  if (calls().ftruncate(fd, length) === 0 && calls().fcntl(fd, F_ADD_SEALS, SEAL_SIZE_AND_SEALS) === 0) return fd;
+  const error = systemError('ftruncate');
+  closeSync(fd);
+  throw error;
+}
+
+/** The descriptor may be closed afterwards. */
+export function mapSharedMemory(fd: number, length: number): StableMemory {
+  const address = calls().mmap(0, length, PROT_READ_WRITE, MAP_SHARED, fd, 0) as number;
+  if (address === MAP_FAILED) throw systemError('mmap');
+  return view(address, length);
 }

@@ -45,3 +45,10 @@ export function waitUntilReadable(fd: number, timeoutMs: number): void {
   timespec[2] = timeoutMs * 1e6;
   ppoll()(pollfd, 1, timespec, null);
 }
+
+const schedulerYield = lazy(() => native().libc.func('int sched_yield()'));
+
+/** Lets another thread have this core, if one is waiting for it. */
+export function yieldProcessor(): void {
+  schedulerYield()();
+}

@@ -15,6 +15,12 @@ export interface DeviceOptions {
   address?: string;
   /** The IP address that the device is to reach. One on loopback gets a free 127.x address. */
   peer?: string;
+  /**
+   * Where the engine runs. `inline` is on this thread, which is fastest, and keeps other programs off the address.
+   * `shared` is a process that all of this user's programs on the address use. Default: inline on a free 127.x address,
+   * else shared.
+   */
+  engine?: 'inline' | 'shared';
   /** Writes every packet to this file. */
   pcap?: string;
   /** Faults for packets in both directions, such as `drop=0.01,reorder=0.02,delay=2ms,seed=7`. */
@@ -53,6 +59,8 @@ export interface DeviceInfo {
   readonly guid: string;
   /** `batched` reaches any RoCEv2 peer; `portable` reaches only Verbline. */
   readonly link: 'batched' | 'portable';
+  /** For an open device. */
+  readonly engine?: 'inline' | 'shared';
   readonly features: { readonly memoryWindows: boolean };
   readonly limits: DeviceLimits;
   readonly ports: readonly PortInfo[];

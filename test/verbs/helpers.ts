@@ -12,7 +12,7 @@ export async function side(
   t,
   { device: deviceOptions = {}, queuePair = {}, bytes = 1 << 16, completions = 256, access } = {},
 ) {
-  const device = await openDevice(deviceOptions);
+  const device = await openDevice({ engine: process.env.TEST_ENGINE, ...deviceOptions });
   t.after(() => device.close());
   const domain = await device.createProtectionDomain();
   const cq = await device.createCompletionQueue(completions);

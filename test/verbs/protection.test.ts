@@ -71,7 +71,7 @@ test('a receive that is too small, or not writable, fails both sides', async (t)
 });
 
 test('a buffer that was detached fails its request, not the process', async (t) => {
-  const { a, b } = await pair(t);
+  const { a, b } = await pair(t, { b: { device: { engine: 'inline' } } });
   const memory = new Uint8Array(9000);
   const remote = await b.domain.register(memory, EVERYTHING);
   structuredClone(memory.buffer, { transfer: [memory.buffer] });

@@ -136,6 +136,6 @@ test('devices are listed by address, and wrong options are explained', async (t)
   await refuses(() => openDevice({ address: '0.0.0.0' }), 'INVALID_ARGUMENT', /one address/);
   await refuses(() => openDevice({ transport: 'pigeon' }), 'INVALID_ARGUMENT', /pigeon/);
   await refuses(() => openDevice({ pcap: '/no/such/folder/x.pcap' }), 'CAPTURE_FAILED', /ENOENT/);
-  const { address } = (await side(t)).device.info;
+  const { address } = (await side(t, { device: { engine: 'inline' } })).device.info;
   await refuses(() => openDevice({ address, faults: 'drop=1' }), 'RDMA_ADDRESS_IN_USE', /other pcap, faults/);
 });

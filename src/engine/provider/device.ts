@@ -1,4 +1,4 @@
-import { checkInteger } from '../../errors.js';
+import { checkInteger, type VerblineError } from '../../errors.js';
 import type { StableMemory } from '../../os/memory.js';
 import { closedError, overrunError } from '../../verbs/explanations.js';
 import type {
@@ -29,6 +29,7 @@ const MAX_ALLOCATION_BYTES = 2 ** 31;
 
 /** The verbs API on an engine. It knows the engine only by its client and its rings. */
 export class ProviderDevice implements Device, Owner {
+  fatalError: VerblineError | undefined = undefined;
   private closing: Promise<void> | undefined = undefined;
   private readonly connections: ProviderConnections;
   private readonly completionQueues = new Map<number, ProviderCompletionQueue>();
@@ -46,7 +47,7 @@ export class ProviderDevice implements Device, Owner {
   }
 
   get isClosed(): boolean {
-    return this.closing !== undefined;
+    return this.closing !== undefined || this.fatalError !== undefined;
   }
 
   async allocate(bytes: number): Promise<Allocation> {
@@ -109,7 +110,7 @@ export class ProviderDevice implements Device, Owner {
   }
 
   private openClient(): EngineClient {
-    if (this.isClosed) throw closedError('device');
+    if (this.isClosed) throw this.fatalError ?? closedError('device');
     return this.client;
   }
 
@@ -117,6 +118,13 @@ export class ProviderDevice implements Device, Owner {
     switch (notice.kind) {
       case 'completion':
         this.completionQueues.get(notice.cq)?.notify();
+        break;
+      case 'fatal':
+        this.fatalError = notice.error;
+        for (const queuePair of this.queuePairs.values()) queuePair.abandon(notice.error);
+        for (const cq of this.completionQueues.values()) cq.notify(notice.error);
+        this.connections.endAll(notice.error);
+        this.emit({ type: 'DEVICE_FATAL', error: notice.error });
         break;
       case 'overrun': {
         const completionQueue = this.completionQueues.get(notice.cq);
@@ -128,14 +136,14 @@ export class ProviderDevice implements Device, Owner {
       }
       case 'failure': {
         const queuePair = this.queuePairs.get(notice.qpNumber);
-        if (queuePair) queuePair.failure = notice.error;
+        if (queuePair) queuePair.knownFailure = notice.error;
         break;
       }
       case 'event':
         this.emit({
           type: notice.type,
           qpNumber: notice.qpNumber,
-          error: this.queuePairs.get(notice.qpNumber)?.failure,
+          error: this.queuePairs.get(notice.qpNumber)?.knownFailure,
         });
         break;
       default:

@@ -15,7 +15,7 @@ import { EngineResource, type Owner } from './resource.js';
 import { RequestWriter } from './work-requests.js';
 
 export class ProviderQueuePair extends EngineResource implements QueuePair {
-  failure: VerblineError | undefined = undefined;
+  knownFailure: VerblineError | undefined = undefined;
   private readonly writer: RequestWriter;
   /** The producer indices. */
   private nextSend = 0;
@@ -37,9 +37,21 @@ export class ProviderQueuePair extends EngineResource implements QueuePair {
     return QUEUE_PAIR_STATES[this.sendRing.status]!;
   }
 
+  get failure(): VerblineError | undefined {
+    // The engine gives notice before it changes the state, but from another process that may not have been read yet.
+    if (this.knownFailure === undefined && this.sendRing.status === QpState.ERR) this.owner.client.takeNotices();
+    return this.knownFailure;
+  }
+
+  /** The engine has died. */
+  abandon(error: VerblineError): void {
+    this.knownFailure ??= error;
+    this.sendRing.status = QpState.ERR;
+  }
+
   async modify(attributes: QueuePairAttributes): Promise<void> {
     await this.owner.client.call('modifyQueuePair', this.number, attributes);
-    if (attributes.state === 'RESET') this.failure = undefined;
+    if (attributes.state === 'RESET') this.knownFailure = undefined;
   }
 
   query(): Promise<QueuePairAttributes> {

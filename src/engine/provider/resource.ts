@@ -1,4 +1,4 @@
-import { invalidArgument } from '../../errors.js';
+import { invalidArgument, type VerblineError } from '../../errors.js';
 import { closedError } from '../../verbs/explanations.js';
 import type { Resource } from '../../verbs/index.js';
 import type { EngineClient } from '../engine-client.js';
@@ -6,7 +6,9 @@ import type { EngineClient } from '../engine-client.js';
 /** What all objects of one device share. */
 export interface Owner {
   readonly client: EngineClient;
+  /** Also once the engine has died; `fatalError` then says so. */
   readonly isClosed: boolean;
+  readonly fatalError: VerblineError | undefined;
 }
 
 export abstract class EngineResource implements Resource {
@@ -35,7 +37,7 @@ export abstract class EngineResource implements Resource {
   }
 
   assertOpen(): void {
-    if (this.isClosing || this.owner.isClosed) throw closedError(this.what);
+    if (this.isClosing || this.owner.isClosed) throw this.owner.fatalError ?? closedError(this.what);
   }
 
   protected abstract destroy(): Promise<void>;

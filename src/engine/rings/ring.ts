@@ -3,6 +3,12 @@ import { RING } from './layout.js';
 /** Gives zeroed memory that both the engine and its user can reach. */
 export type RingAllocator = (bytes: number) => Buffer;
 
+/** Where a program's rings come from. A released ring stays safe to touch. */
+export interface RingSupply {
+  readonly allocate: RingAllocator;
+  release(ring: Buffer): void;
+}
+
 const ceilLog2 = (value: number): number => 32 - Math.clz32(value - 1);
 
 /**

@@ -7,7 +7,7 @@ import type { IpAddress } from '../../wire/ip-address.js';
 import { MASK_24, timeoutMs } from '../../wire/roce.js';
 import type { Alarm, Alarms } from '../alarms.js';
 import { LIMITS } from '../limits.js';
-import type { ConnectOffer, Handshake, HandshakeListener, LocalOffer, Offer } from '../transport.js';
+import type { ConnectOffer, Handshake, HandshakeListener, Lane, LocalOffer, Offer } from '../transport.js';
 import { noDeviceError, rejectedError, timeoutError } from './cm-errors.js';
 
 export interface HandshakeHost {
@@ -16,7 +16,7 @@ export interface HandshakeHost {
   readonly alarms: Alarms;
   readonly isPortable: boolean;
   random(): number;
-  send(peer: IpAddress, message: CmMessage): void;
+  send(peer: IpAddress, message: CmMessage, lane: Lane | undefined): void;
   /** Gives the handshake a new `localId`, by which its messages find it. */
   assignId(handshake: CmHandshake): void;
   /** The peer's QP number is now known. */
@@ -67,6 +67,7 @@ export class CmHandshake implements Handshake {
     readonly peerAddress: IpAddress,
     peerPort: number,
     readonly localPort: number,
+    readonly lane: Lane | undefined,
   ) {
     this.peer = { address: `${peerAddress}`, port: peerPort };
     this.startingPsn = host.random() & MASK_24;
@@ -331,6 +332,6 @@ export class CmHandshake implements Handshake {
   }
 
   private send(message: CmMessage): void {
-    this.host.send(this.peerAddress, message);
+    this.host.send(this.peerAddress, message, this.lane);
   }
 }

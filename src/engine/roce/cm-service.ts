@@ -18,7 +18,7 @@ import type { IpAddress } from '../../wire/ip-address.js';
 import { MANAGEMENT_QP, MASK_24, Opcode, ROCE_PORT } from '../../wire/roce.js';
 import type { Adapter } from '../adapter.js';
 import type { Alarms } from '../alarms.js';
-import type { ConnectOffer, Handshake, PortBinding } from '../transport.js';
+import type { ConnectOffer, Handshake, Lane, PortBinding } from '../transport.js';
 import { guidFor, pathMtuFor } from './addressing.js';
 import { portInUseError, replacedError } from './cm-errors.js';
 import { CmHandshake, type HandshakeHost } from './cm-handshake.js';
@@ -33,6 +33,7 @@ const MIN_HEADER_BYTES = 64;
 
 interface Listener {
   readonly backlog: number;
+  readonly lane: Lane | undefined;
   /** Its requests that are neither established nor ended. */
   readonly pending: Set<CmHandshake>;
   onRequest(handshake: Handshake): void;
@@ -60,7 +61,7 @@ export class CmService implements HandshakeHost {
   constructor(
     adapter: Adapter,
     private readonly link: DatagramLink,
-    private readonly writer: PacketWriter,
+    private readonly writerFor: (lane: Lane | undefined) => PacketWriter,
   ) {
     this.address = link.address;
     this.guid = guidFor(link.address);
@@ -73,21 +74,21 @@ export class CmService implements HandshakeHost {
     return this.disconnecting.size > 0;
   }
 
-  listen(wantedPort: number, backlog: number, onRequest: Listener['onRequest']): PortBinding {
+  listen(wantedPort: number, backlog: number, onRequest: Listener['onRequest'], lane: Lane | undefined): PortBinding {
     const port = wantedPort || this.freePort();
     if (this.listeners.has(port)) throw portInUseError(`${this.address}`, port);
-    this.listeners.set(port, { backlog, pending: new Set(), onRequest });
+    this.listeners.set(port, { backlog, lane, pending: new Set(), onRequest });
     return { port, close: () => void this.listeners.delete(port) };
   }
 
-  connect(peer: IpAddress, port: number, offer: ConnectOffer): Handshake {
+  connect(peer: IpAddress, port: number, offer: ConnectOffer, lane: Lane | undefined): Handshake {
     let linkMtu: number;
     try {
       linkMtu = this.link.mtuTo(peer);
     } catch (error) {
       throw noRouteError(`${this.address}`, `${peer}`, errorCode(error));
     }
-    const handshake = new CmHandshake(this, peer, port, this.freePort());
+    const handshake = new CmHandshake(this, peer, port, this.freePort(), lane);
     handshake.sendRequest(offer, PATH_MTUS.indexOf(pathMtuFor(linkMtu)) + 1);
     return handshake;
   }
@@ -101,15 +102,20 @@ export class CmService implements HandshakeHost {
       return true;
     }
     const { transactionId, localId: remoteId, remoteId: localId } = message;
-    // A peer that gives up before our reply cannot name our id.
-    const found = localId === 0 ? this.byRemoteId.get(keyOf(peer, remoteId)) : this.byLocalId.get(localId);
-    const isOurs = found?.peerAddress.equals(peer) && (found.state === 'requesting' || found.remoteId === remoteId);
-    if (isOurs) found!.handle(message);
-    if (message.kind === 'disconnect') this.send(peer, { kind: 'disconnected', transactionId, localId, remoteId });
-    if (message.kind === 'reply' && !isOurs && !this.ended.has(keyOf(peer, remoteId))) {
+    const found = this.find(message, peer);
+    found?.handle(message);
+    if (message.kind === 'disconnect')
+      this.send(peer, { kind: 'disconnected', transactionId, localId, remoteId }, found?.lane);
+    if (message.kind === 'reply' && !found && !this.ended.has(keyOf(peer, remoteId))) {
       this.reject(peer, message, localId, About.REPLY, RejectReason.INVALID_COMMUNICATION_ID);
     }
     return true;
+  }
+
+  laneOf(mad: Buffer, peer: IpAddress): Lane | undefined {
+    const message = decodeCm(mad);
+    if (message === undefined) return undefined;
+    return (message.kind === 'request' ? this.listeners.get(message.port) : this.find(message, peer))?.lane;
   }
 
   noteUndelivered(peer: IpAddress, code: string): void {
@@ -117,14 +123,15 @@ export class CmService implements HandshakeHost {
       if (handshake.peerAddress.equals(peer)) handshake.noteUndelivered(code);
   }
 
-  send(peer: IpAddress, message: CmMessage): void {
+  send(peer: IpAddress, message: CmMessage, lane?: Lane): void {
     const mad = encodeCm(message);
     const path = { peer, peerQp: MANAGEMENT_QP, mtu: MAD_BYTES };
     this.psn = (this.psn + 1) & MASK_24;
-    const headers = this.writer.begin(path, Opcode.UD_SEND_ONLY, this.psn);
+    const writer = this.writerFor(lane);
+    const headers = writer.begin(path, Opcode.UD_SEND_ONLY, this.psn);
     headers.queueKey = CM_QUEUE_KEY;
     headers.sourceQp = MANAGEMENT_QP;
-    this.writer.send(path, { gather: (_, packet, at) => mad.copy(packet, at) > 0 }, 0, MAD_BYTES);
+    writer.send(path, { gather: (_, packet, at) => mad.copy(packet, at) > 0 }, 0, MAD_BYTES);
   }
 
   assignId(handshake: CmHandshake): void {
@@ -157,6 +164,17 @@ export class CmService implements HandshakeHost {
     if (this.ended.size > MAX_REMEMBERED) this.ended.delete(this.ended.keys().next().value!);
   }
 
+  private find(
+    { localId: remoteId, remoteId: localId }: Exclude<CmMessage, { kind: 'request' }>,
+    peer: IpAddress,
+  ): CmHandshake | undefined {
+    // A peer that gives up before our reply cannot name our id.
+    const found = localId === 0 ? this.byRemoteId.get(keyOf(peer, remoteId)) : this.byLocalId.get(localId);
+    return found?.peerAddress.equals(peer) && (found.state === 'requesting' || found.remoteId === remoteId)
+      ? found
+      : undefined;
+  }
+
   private handleRequest(request: CmMessage<'request'>, peer: IpAddress): void {
     const key = keyOf(peer, request.localId);
     const known = this.byRemoteId.get(key);
@@ -180,7 +198,7 @@ export class CmService implements HandshakeHost {
     // As on Linux, a request beyond the backlog gets no answer, and so is sent again.
     if (listener.pending.size >= listener.backlog) return;
 
-    const handshake = new CmHandshake(this, peer, header.sourcePort, request.port);
+    const handshake = new CmHandshake(this, peer, header.sourcePort, request.port, listener.lane);
     listener.pending.add(handshake);
     handshake.takeRequest(request, header.privateData);
     listener.onRequest(handshake);

@@ -18,14 +18,20 @@ export type Payload = Pick<ScatterList, 'gather'>;
 
 /** Builds packets in the link's own buffer: `begin`, fill in the other headers, `send`. */
 export class PacketWriter {
-  /** Whether the link has refused a packet since this was last cleared. */
-  wasRefused = false;
+  private wasRefused = false;
   private readonly headers = new RoceHeaders();
 
   constructor(
-    private readonly link: DatagramLink,
+    public link: DatagramLink,
     private readonly counters: RoceCounters,
   ) {}
+
+  /** Whether the link has refused a packet since this was last asked. */
+  takeRefusal(): boolean {
+    const { wasRefused } = this;
+    this.wasRefused = false;
+    return wasRefused;
+  }
 
   begin(path: Path, opcode: number, psn: number): RoceHeaders {
     const { headers } = this;

@@ -10,7 +10,6 @@ import { Requester } from './requester.js';
 import { Responder } from './responder.js';
 
 export interface ChannelHost {
-  readonly writer: PacketWriter;
   readonly tally: RoceCounters;
   readonly socketBufferBytes: number;
   onChannelClosed(channel: ReliableChannel): void;
@@ -33,12 +32,13 @@ export class ReliableChannel implements Channel {
 
   constructor(
     readonly qp: EngineQueuePair,
+    private readonly writer: PacketWriter,
     private readonly host: ChannelHost,
   ) {
     const { peerAddress, peerQpNumber, pathMtu } = qp.settings;
     this.path = { peer: IpAddress.parse(peerAddress)!, peerQp: peerQpNumber, mtu: pathMtu };
     this.pacer = new Pacer(host.socketBufferBytes, pathMtu);
-    this.responder = new Responder(qp, this.path, host.writer, host.tally);
+    this.responder = new Responder(qp, this.path, writer, host.tally);
   }
 
   get isSending(): boolean {
@@ -46,7 +46,7 @@ export class ReliableChannel implements Channel {
   }
 
   startSending(): void {
-    this.requester = new Requester(this.qp, this.path, this.pacer, this.host.writer, this.host.tally);
+    this.requester = new Requester(this.qp, this.path, this.pacer, this.writer, this.host.tally);
   }
 
   watchPeer(): void {

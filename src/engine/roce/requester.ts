@@ -207,7 +207,7 @@ export class Requester {
         Status.BAD_RESP_ERR,
         `got a read response of ${headers.payloadBytes} bytes in place of ${length}`,
       );
-    } else if (!work.data.scatter(offset, packet, headers.payloadStart, length)) {
+    } else if (!work.data.scatter(offset, packet, headers.payloadStart, length, sequence + 1 === work.endSequence)) {
       this.qp.failSend(Status.LOC_PROT_ERR, `could not finish a read: ${MEMORY_GONE}`);
     } else {
       if (sequence + 1 === this.readEnds[0]) {

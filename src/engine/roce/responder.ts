@@ -126,7 +126,7 @@ export class Responder {
       const problem = `got a message of ${size} bytes, but its next receive holds ${receive.data.length}`;
       return this.refuse(Syndrome.INVALID_REQUEST, Status.LOC_LEN_ERR, problem);
     }
-    if (!receive.data.scatter(this.offset, packet, headers.payloadStart, payloadBytes)) {
+    if (!receive.data.scatter(this.offset, packet, headers.payloadStart, payloadBytes, (traits & LAST) !== 0)) {
       return this.refuse(
         Syndrome.REMOTE_OPERATION_ERROR,
         Status.LOC_PROT_ERR,
@@ -157,7 +157,7 @@ export class Responder {
       return this.refuseInvalid(`got a write whose packets do not add up to its ${target.length} bytes`);
     }
     if (traits & IMMEDIATE && !this.takeReceive(headers)) return false;
-    if (!target.scatter(this.offset, packet, headers.payloadStart, payloadBytes)) {
+    if (!target.scatter(this.offset, packet, headers.payloadStart, payloadBytes, (traits & LAST) !== 0)) {
       return this.refuseAccess(`refused the rest of a write: ${MEMORY_GONE}`);
     }
     this.offset = end;

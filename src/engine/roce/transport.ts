@@ -7,9 +7,10 @@ import { MANAGEMENT_QP, Opcode, RoceHeaders, readHeaders, Trait } from '../../wi
 import type { Adapter } from '../adapter.js';
 import type { Alarms } from '../alarms.js';
 import type { EngineQueuePair } from '../queue-pair.js';
-import type { Channel, ConnectOffer, EngineTransport, Handshake, PortBinding } from '../transport.js';
+import type { Channel, ConnectOffer, EngineTransport, Handshake, Lane, LinkWrap, PortBinding } from '../transport.js';
 import { CmService } from './cm-service.js';
 import { RoceCounters } from './counters.js';
+import { RoceLane } from './lane.js';
 import { PacketWriter } from './packet-writer.js';
 import { type ChannelHost, ReliableChannel } from './reliable-channel.js';
 
@@ -25,7 +26,13 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
   readonly address: IpAddress;
   readonly socketBufferBytes: number;
   readonly tally = new RoceCounters();
-  readonly writer: PacketWriter;
+  private readonly writer: PacketWriter;
+  private readonly lanes = new Set<RoceLane>();
+  /** Takes what has come through a lane. */
+  private readonly afterLane: DatagramSink = {
+    onDatagram: (datagram) => this.handle(datagram),
+    onUndelivered() {},
+  };
   private readonly alarms: Alarms;
   private readonly cm: CmService;
   private readonly channels = new Map<number, ReliableChannel>();
@@ -40,11 +47,11 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     this.socketBufferBytes = link.bufferBytes;
     this.alarms = adapter.alarms;
     this.writer = new PacketWriter(link, this.tally);
-    this.cm = new CmService(adapter, link, this.writer);
+    this.cm = new CmService(adapter, link, (lane) => this.writerFor(lane));
   }
 
   openChannel(queuePair: EngineQueuePair): Channel {
-    const channel = new ReliableChannel(queuePair, this);
+    const channel = new ReliableChannel(queuePair, this.writerFor(queuePair.parts.lane), this);
     this.channels.set(queuePair.number, channel);
     return channel;
   }
@@ -59,19 +66,47 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     this.alarms.create(forget).set(TIME_WAIT_MS);
   }
 
-  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void): PortBinding {
-    return this.cm.listen(port, backlog, onRequest);
+  openLane(wrap: LinkWrap): Lane {
+    const lane: RoceLane = new RoceLane(this.link, wrap, this.tally, () => this.lanes.delete(lane));
+    this.lanes.add(lane);
+    return lane;
   }
 
-  connect(peer: IpAddress, port: number, offer: ConnectOffer): Handshake {
-    return this.cm.connect(peer, port, offer);
+  listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void, lane?: Lane): PortBinding {
+    return this.cm.listen(port, backlog, onRequest, lane);
+  }
+
+  connect(peer: IpAddress, port: number, offer: ConnectOffer, lane?: Lane): Handshake {
+    return this.cm.connect(peer, port, offer, lane);
   }
 
   receive(): boolean {
-    return this.link.receive(this) > 0;
+    let count = this.link.receive(this);
+    if (this.lanes.size > 0) for (const lane of this.lanes) count += lane.receive(undefined, this.afterLane);
+    return count > 0;
   }
 
   onDatagram(datagram: Datagram): void {
+    const lane = this.lanes.size > 0 ? this.laneOf(datagram) : undefined;
+    if (lane instanceof RoceLane) lane.receive(datagram, this.afterLane);
+    else this.handle(datagram);
+  }
+
+  private laneOf({ buffer, start, end, peer }: Datagram): Lane | undefined {
+    const { headers } = this;
+    if (!readHeaders(buffer.view, start, end, headers)) return undefined;
+    if (headers.destinationQp !== MANAGEMENT_QP) return this.channels.get(headers.destinationQp)?.qp.parts.lane;
+    return this.cm.laneOf(
+      buffer.bytes.subarray(headers.payloadStart, headers.payloadStart + headers.payloadBytes),
+      peer,
+    );
+  }
+
+  private writerFor(lane: Lane | undefined): PacketWriter {
+    return lane instanceof RoceLane ? lane.writer : this.writer;
+  }
+
+  private handle(datagram: Datagram): void {
     const { headers, tally } = this;
     const { buffer } = datagram;
     tally.packetsReceived++;
@@ -103,14 +138,16 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
   }
 
   flush(): boolean {
-    const { wasRefused } = this.writer;
-    this.writer.wasRefused = false;
+    let wasRefused = this.writer.takeRefusal();
+    if (this.lanes.size > 0) for (const lane of this.lanes) wasRefused = lane.flush() || wasRefused;
     this.link.flush();
     return !wasRefused;
   }
 
   idleMs(): number {
-    return this.link.idleMs();
+    let idleMs = this.link.idleMs();
+    for (const lane of this.lanes) idleMs = Math.min(idleMs, lane.idleMs());
+    return idleMs;
   }
 
   lingerMs(): number {

@@ -52,8 +52,16 @@ export async function openSession(url: NfsUrl, options: ConnectOptions): Promise
   try {
     if (transport !== 'tcp' && !options.device) {
       const { openDevice } = await import('../../devices.js');
-      const { pcap, faults, socketBuffer } = options;
-      ownDevice = await openDevice({ transport, address: localAddress, peer: address, pcap, faults, socketBuffer });
+      const { engine, pcap, faults, socketBuffer } = options;
+      ownDevice = await openDevice({
+        transport,
+        address: localAddress,
+        peer: address,
+        engine,
+        pcap,
+        faults,
+        socketBuffer,
+      });
     }
     const device = options.device ?? ownDevice;
     const shared = { address, credentials, signal };
@@ -95,7 +103,7 @@ function checkOptions(options: ConnectOptions): void {
   if (timeoutMs !== undefined) checkInteger('timeoutMs', timeoutMs, 1, MAX_TIMEOUT_MS);
   if (mountPort !== undefined) checkInteger('mountPort', mountPort, 1, 0xffff);
   if (umask !== undefined) checkInteger('umask', umask, 0, 0o777);
-  const forNewDevice = ['pcap', 'faults', 'socketBuffer'] as const;
+  const forNewDevice = ['engine', 'pcap', 'faults', 'socketBuffer'] as const;
   const [unusable, reason] =
     transport === 'tcp'
       ? [[...forNewDevice, 'device' as const], 'to TCP']

@@ -32,7 +32,7 @@ import { nfsProgram } from './nfs-program.js';
 import { createPolicy, isLoopback, isWildcard, type Policy } from './policy.js';
 import { withoutRepeats } from './repeats.js';
 
-export interface ServeOptions extends Pick<DeviceOptions, 'pcap' | 'faults' | 'socketBuffer'> {
+export interface ServeOptions extends Pick<DeviceOptions, 'engine' | 'pcap' | 'faults' | 'socketBuffer'> {
   /** The local IP address to listen on. Default 127.0.0.1. */
   address?: string;
   /** `roce`: fail if RoCE cannot be had. `tcp`: serve only TCP. By default, whatever can be had is served. */
@@ -144,13 +144,19 @@ async function announce(
   return 'rpcbind';
 }
 
-async function start(given: string, options: ServeOptions, keep: Keep): Promise<NfsServerInfo> {
+async function start(
+  given: string,
+  options: ServeOptions,
+  open: typeof openDevice,
+  keep: Keep,
+): Promise<NfsServerInfo> {
   const {
     address = '127.0.0.1',
     transport,
     allow = [],
     readOnly = false,
     rootSquash = true,
+    engine,
     pcap,
     faults,
     socketBuffer,
@@ -178,16 +184,17 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
   const mountOverUdp = await optional(rpc.listenUdp({ address, port: mountPort }, mount));
 
   async function listenRdma() {
-    device = await openDevice({
+    device = await open({
       transport: transport as Transport | undefined,
       address: host,
+      engine,
       pcap,
       faults,
       socketBuffer,
     });
     return onPort('port', rpc.listenRdma(device, options.port ?? NFS_RDMA_PORT, nfs));
   }
-  const needsRdma = transport !== undefined || Boolean(options.port || pcap || faults || socketBuffer);
+  const needsRdma = transport !== undefined || Boolean(options.port || engine || pcap || faults || socketBuffer);
   const rdma = transport === 'tcp' ? undefined : await (needsRdma ? listenRdma() : optional(listenRdma()));
   const hasRdma = rdma !== undefined && !(rdma instanceof Error);
   const listeningTcp = onPort('tcpPort', rpc.listenTcp({ address, port: options.tcpPort ?? NFS_TCP_PORT }, nfs));
@@ -226,6 +233,10 @@ async function start(given: string, options: ServeOptions, keep: Keep): Promise<
   };
 }
 
-export function startServer(directory: string, options: ServeOptions = {}): Promise<NfsServer> {
-  return assemble(async (keep, parts) => ({ info: await start(directory, options, keep), ...parts }));
+export function startServer(
+  directory: string,
+  options: ServeOptions = {},
+  open: typeof openDevice = openDevice,
+): Promise<NfsServer> {
+  return assemble(async (keep, parts) => ({ info: await start(directory, options, open, keep), ...parts }));
 }

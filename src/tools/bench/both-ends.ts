@@ -24,7 +24,7 @@ export async function runBothEnds(options: DeviceOptions, bench: BenchOptions): 
       'Leave out --address, or start the two ends yourself.',
     );
   }
-  await using device = await openDevice(options);
+  await using device = await openDevice({ ...options, engine: options.engine ?? 'inline' });
   const serverOptions = { ...options, address: undefined, pcap: options.pcap && secondCapture(options.pcap) };
   const child = fork(new URL('second-process.js', import.meta.url), [JSON.stringify(serverOptions)], {
     stdio: ['ignore', 'ignore', 'inherit', 'ipc'],

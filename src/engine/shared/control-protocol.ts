@@ -1,0 +1,58 @@
+// How programs find the shared engine, and what Node programs say to it.
+import { type Explanation, VerblineError } from '../../errors.js';
+
+/** Covers the greeting, every role's messages, the mailbox and the rings. Raise it whenever one of them changes. */
+export const PROTOCOL_VERSION = 1;
+
+/** There is one engine for each user, address and, since the name is abstract, network namespace. */
+export function controlSocketName(address: string): string {
+  return `verbline/${process.geteuid!()}/${address}`;
+}
+
+/** The first message. It may carry the sender's /proc/self/mem, and is answered `ok` or `error <text>`. */
+export function greeting(role: string, argument: string): Buffer {
+  return Buffer.from(`verbline ${PROTOCOL_VERSION} ${role} ${argument}`);
+}
+
+export function parseGreeting(bytes: Buffer): { version: number; role: string; argument: string } | undefined {
+  const [, version, role, argument = ''] = /^verbline (\d+) (\w+)(?: (.*))?$/s.exec(bytes.toString()) ?? [];
+  return role === undefined ? undefined : { version: Number(version), role, argument };
+}
+
+/** JSON that also carries bytes, bigints and errors. `onBytes` may give a stand-in for a buffer. */
+export function encodeJson(message: unknown, onBytes?: (bytes: Buffer) => object | undefined): Buffer {
+  function replace(this: Record<string, unknown>, key: string, converted: unknown): unknown {
+    const value = this[key];
+    if (typeof value === 'bigint') return { $bigint: `${value}` };
+    if (typeof value === 'number' && !Number.isFinite(value)) return { $number: `${value}` };
+    if (value instanceof Uint8Array)
+      return onBytes?.(value as Buffer) ?? { $bytes: Buffer.from(value).toString('base64') };
+    if (value instanceof VerblineError) {
+      return { $error: value.code, problem: value.problem, nextStep: value.nextStep, facts: value.facts };
+    }
+    return converted;
+  }
+  return Buffer.from(JSON.stringify(message, replace));
+}
+
+/** `onShared` turns the stand-in `{ $shared: length }` back into memory. */
+export function decodeJson(bytes: Buffer, onShared?: (length: number) => Buffer): unknown {
+  return JSON.parse(bytes.toString(), (_, value) => {
+    if (typeof value !== 'object' || value === null) return value;
+    if ('$bigint' in value) return BigInt(value.$bigint);
+    if ('$number' in value) return Number(value.$number);
+    if ('$bytes' in value) return Buffer.from(value.$bytes, 'base64');
+    if ('$shared' in value) return onShared?.(value.$shared);
+    return '$error' in value ? new VerblineError(value.$error, value as Explanation) : value;
+  });
+}
+
+/** Any failure inside the engine, in a form that can travel. */
+export function asVerblineError(error: unknown): VerblineError {
+  if (error instanceof VerblineError) return error;
+  const isSystem = error instanceof Error && 'syscall' in error;
+  return new VerblineError('RDMA_ENGINE_FAILED', {
+    problem: `The shared engine could not do that (${error instanceof Error ? error.message : error}).`,
+    nextStep: isSystem ? 'Check the limits on memory and open files (ulimit -a).' : 'Please report it.',
+  });
+}
