@@ -24,3 +24,4 @@ if (stale || !modified(compiler)) {
 if (process.argv.includes('--clean')) rmSync('dist', { recursive: true, force: true });
 run('node', compiler);
 chmodSync('dist/cli/main.js', 0o755);
+await (await import('../dist/run/library.js')).prebuildLibrary();

@@ -9,6 +9,7 @@ interface CommandModule {
 
 /** Only the command that runs is loaded, which keeps the start short. */
 const COMMANDS: Record<string, { summary: string; load(): Promise<CommandModule> }> = {
+  run: { summary: 'give any program an RDMA device', load: () => import('./run.js') },
   devinfo: { summary: 'list the RDMA devices, as ibv_devinfo does', load: () => import('./devinfo.js') },
   ping: { summary: 'test a connection, with rping or with itself', load: () => import('./ping.js') },
   bench: { summary: 'measure bandwidth or latency', load: () => import('./bench.js') },
@@ -27,7 +28,7 @@ const program = new Command('verbline')
   .showHelpAfterError('Add --help for the options and an example.')
   .addHelpText('after', '\nExample:\n  verbline nfs serve ./data');
 
-process.on('uncaughtException', exitOnError);
+process.on('uncaughtException', (error) => exitOnError(error));
 process.stdout.on('error', exitOnError);
 
 const [first, second] = process.argv.slice(2);

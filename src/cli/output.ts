@@ -35,7 +35,7 @@ export function printNote(text: string): void {
 }
 
 /** Ends the process with one message and the right status. Only a fault of our own shows a stack. */
-export function exitOnError(error: unknown): never {
+export function exitOnError(error: unknown, failureStatus = EXIT_FAILED): never {
   if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_USAGE);
   // The reader of our output has all it wants, as with `| head`.
   if (errorCode(error) === 'EPIPE') process.exit(0);
@@ -53,7 +53,7 @@ export function exitOnError(error: unknown): never {
     const facts = known ? error.facts : {};
     printResult(true, { error: { code: errorCode(error) ?? 'INTERNAL', message, facts } }, '');
   }
-  process.exit(errorCode(error) === 'INVALID_ARGUMENT' ? EXIT_USAGE : EXIT_FAILED);
+  process.exit(errorCode(error) === 'INVALID_ARGUMENT' ? EXIT_USAGE : failureStatus);
 }
 
 /** Such as `1.50 GB`, in powers of 1000. */

@@ -71,6 +71,8 @@ export class EngineQueuePair implements Accessor {
   /** For the adapter's list of QPs that have something to send. */
   isReady = false;
   nextReady: EngineQueuePair | undefined = undefined;
+  /** Its own requests that succeeded, and those of its peer that it served. */
+  completedWork = 0;
   private holdsReceive = false;
   private draining = false;
 

@@ -55,7 +55,7 @@ export class SendQueue {
   private readonly inlineBytes: Grant;
 
   constructor(
-    private readonly owner: Accessor & { readonly number: number },
+    private readonly owner: Accessor & { readonly number: number; completedWork: number },
     private readonly capacity: QueuePairCapacity,
     readonly completions: EngineCompletionQueue,
     private readonly table: MemoryTable,
@@ -115,6 +115,7 @@ export class SendQueue {
     const work = this.works[this.head]!;
     this.head = this.ring.next(this.head);
     this.ring.consumer = this.head;
+    if (work.status === Status.SUCCESS) this.owner.completedWork++;
     if (work.flags & SendFlag.SIGNALED || work.status !== Status.SUCCESS)
       this.completions.push(work, this.owner.number, false);
   }

@@ -103,11 +103,16 @@ export class Responder {
       if (traits & FIRST) this.offset = 0;
       if (!(operation === SEND ? this.placeSend(headers, packet) : this.placeWrite(headers, packet))) return;
       this.operation = traits & LAST ? 0 : operation;
-      if (traits & LAST) this.msn = (this.msn + 1) & MASK_24;
+      if (traits & LAST) this.countMessage();
       this.ackPsn = headers.psn;
       this.accept(1);
       if (headers.ackRequest && this.owed === NONE) this.owe(Syndrome.ACK);
     }
+  }
+
+  private countMessage(): void {
+    this.msn = (this.msn + 1) & MASK_24;
+    this.qp.completedWork++;
   }
 
   private placeSend(headers: RoceHeaders, packet: Buffer): boolean {
@@ -194,7 +199,7 @@ export class Responder {
     const read = this.reads.prepare();
     const refusal = this.claim(read.data, headers, Access.REMOTE_READ);
     if (refusal !== undefined) return refusal;
-    if (!isRepeat) this.msn = (this.msn + 1) & MASK_24;
+    if (!isRepeat) this.countMessage();
     read.psn = headers.psn;
     read.msn = this.msn;
     read.isRepeat = isRepeat;

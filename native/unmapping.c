@@ -1,0 +1,158 @@
+// Tells the engine before registered pages are unmapped. Nothing is pinned, so a late remote write would otherwise land
+// in whatever is mapped there next.
+#include "preload.h"
+
+#include <linux/futex.h>
+#include <malloc.h>
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+// A filter with a bit for each 64 KiB, which wraps around. Bits stay set: a false one costs only a needless request.
+enum { GRANULE_SHIFT = 16, FILTER_BITS = 1 << 20 };
+
+static _Atomic uint8_t filter[FILTER_BITS / 8];
+static _Atomic bool watching;
+static _Atomic uintptr_t heap_end;
+static _Atomic bool glibc_allocates;
+
+extern void *__curbrk __attribute__((weak));
+extern void __libc_free(void *) __attribute__((weak));
+
+static uint64_t granules(uint64_t address, uint64_t length) {
+  uint64_t count = ((address + length - 1) >> GRANULE_SHIFT) - (address >> GRANULE_SHIFT) + 1;
+  return length == 0 ? 0 : count < FILTER_BITS ? count : FILTER_BITS;
+}
+
+static bool is_watched(uint64_t address, uint64_t length) {
+  if (!watching) return false;
+  for (uint64_t left = granules(address, length), at = address >> GRANULE_SHIFT; left > 0; left--, at++) {
+    if (filter[at % FILTER_BITS / 8] & 1 << at % 8) return true;
+  }
+  return false;
+}
+
+static uintptr_t page_size(void) { return (uintptr_t)getpagesize(); }
+static uintptr_t round_up(uintptr_t address) { return (address + page_size() - 1) & -page_size(); }
+
+static void report(uintptr_t address, size_t length) {
+  // The kernel refuses an address that does not begin a page.
+  if (!is_watched(address, length) || address % page_size() != 0) return;
+  int saved = errno;
+  struct reply reply;
+  ask_engine(&(struct request){.operation = UNMAPPED, .address = address, .length = round_up(length)}, &reply);
+  errno = saved;
+}
+
+HOOK(int, munmap, void *address, size_t length) {
+  report((uintptr_t)address, length);
+  return NEXT(munmap)(address, length);
+}
+
+HOOK(void *, mmap, void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+  if (flags & MAP_FIXED) report((uintptr_t)address, length);
+  void *result = NEXT(mmap)(address, length, protection, flags, fd, offset);
+  if (result != MAP_FAILED || flags & MAP_ANONYMOUS || kind_at(fd) != UVERBS) return result;
+  return map_ring(address, length, protection, flags, fd, offset);
+}
+
+EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off64_t offset)
+    __attribute__((alias("mmap")));
+
+// Only afterwards is it known whether the pages moved.
+HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  void *target = flags & ~MREMAP_MAYMOVE ? va_arg(rest, void *) : NULL;
+  va_end(rest);
+  if (flags & MREMAP_FIXED) report((uintptr_t)target, new_length);
+  void *result = NEXT(mremap)(address, old_length, new_length, flags, target);
+  size_t kept = result == address ? round_up(new_length) : 0;
+  if (result != MAP_FAILED && kept < old_length) report((uintptr_t)address + kept, old_length - kept);
+  return result;
+}
+
+// The call does not say how long the segment is, but its pages are those from `address` to the next mapped one.
+HOOK(int, shmdt, const void *address) {
+  int result = NEXT(shmdt)(address);
+  if (result < 0 || !watching) return result;
+  int saved = errno;
+  uintptr_t end = (uintptr_t)address;
+  unsigned char resident;
+  while (is_watched(end, 1) && mincore((void *)end, 1, &resident) < 0) end += page_size();
+  report((uintptr_t)address, end - (uintptr_t)address);
+  errno = saved;
+  return result;
+}
+
+// glibc's allocator unmaps without calling any of the above: a large block has a mapping of its own, and the heap shrinks.
+
+struct range {
+  uintptr_t start;
+  size_t length;
+};
+
+// The two words before a block are its distance from the start of its mapping, and its size with flags.
+__attribute__((no_sanitize("address", "thread"))) static struct range own_mapping(void *block) {
+  enum { IS_MAPPED = 2, FLAGS = 7 };
+  if (block == NULL || !glibc_allocates) return (struct range){0};
+  const size_t *header = (const size_t *)((uintptr_t)block - 2 * sizeof(size_t));
+  if (!(header[1] & IS_MAPPED)) return (struct range){0};
+  return (struct range){(uintptr_t)header - header[0], header[0] + (header[1] & ~(size_t)FLAGS)};
+}
+
+static uintptr_t current_break(void) { return &__curbrk == NULL ? 0 : round_up((uintptr_t)__curbrk); }
+
+static void check_heap(void) {
+  if (!watching || heap_end == current_break()) return;
+  uintptr_t now = current_break(), before = atomic_exchange(&heap_end, now);
+  if (now < before) report(now, before - now);
+}
+
+HOOK(void, free, void *block) {
+  __typeof__(&free) next = NEXT(free);
+  if (next == NULL) return;
+  if (!watching) return next(block);
+  struct range mapping = own_mapping(block);
+  report(mapping.start, mapping.length);
+  next(block);
+  check_heap();
+}
+
+HOOK(void *, realloc, void *block, size_t size) {
+  if (!watching) return NEXT(realloc)(block, size);
+  struct range before = own_mapping(block);
+  void *result = NEXT(realloc)(block, size);
+  if (result == NULL && size != 0) return NULL;
+  struct range after = own_mapping(result);
+  size_t kept = after.start == before.start ? after.length : 0;
+  if (kept < before.length) report(before.start + kept, before.length - kept);
+  check_heap();
+  return result;
+}
+
+HOOK(int, malloc_trim, size_t padding) {
+  int result = NEXT(malloc_trim)(padding);
+  check_heap();
+  return result;
+}
+
+// Adds zero to a word of the page, atomically and in the kernel, which fails where a store would.
+static bool is_writable(uintptr_t page) {
+  uint32_t unused = 0;
+  return syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0, page, FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) >= 0;
+}
+
+// It tries only the first and last page for writing, so a region of any size costs the same.
+bool watch_memory(uint64_t address, uint64_t length, bool writable) {
+  uintptr_t first = address & -page_size(), last = (address + length - 1) & -page_size();
+  if (syscall(SYS_msync, first, last - first + 1, MS_ASYNC) < 0) return false;
+  if (writable && !(is_writable(first) && is_writable(last))) return false;
+  for (uint64_t left = granules(address, length), at = address >> GRANULE_SHIFT; left > 0; left--, at++) {
+    filter[at % FILTER_BITS / 8] |= (uint8_t)(1 << at % 8);
+  }
+  glibc_allocates = NEXT(free) == __libc_free;
+  heap_end = current_break();
+  watching = true;
+  return true;
+}

@@ -1,0 +1,66 @@
+// The few layouts of libibverbs and the kernel that we touch, so that building needs no RDMA headers.
+// Programs have these offsets compiled in, so they cannot change.
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+
+// ib_uverbs_async_event_desc
+struct async_event {
+  uint64_t element;
+  uint32_t type;
+  uint32_t reserved;
+};
+
+enum { EVENT_DEVICE_FATAL = 8 };
+
+// An ib_uverbs_post_send with no requests.
+struct doorbell {
+  uint64_t header;
+  uint64_t response;
+  uint32_t qp_handle;
+  uint32_t request_count;
+  uint32_t unused[2];
+};
+
+// POST_SEND, 8 words in, 1 word out.
+#define DOORBELL_HEADER (28 | 8ull << 32 | 1ull << 48)
+
+// ibv_qp
+struct queue_pair {
+  struct context *context;
+  void *unused[5];
+  uint32_t handle;
+};
+
+// ibv_cq_ex
+struct extended_cq {
+  struct context *context;
+  void *unused[2];
+  uint32_t unused_numbers[2];
+  pthread_mutex_t mutex;
+  pthread_cond_t condition;
+  uint32_t unused_counts[4];
+  uint64_t request_id;
+  int (*start_poll)(struct extended_cq *, void *attributes);
+  int (*next_poll)(struct extended_cq *);
+  void (*end_poll)(struct extended_cq *);
+};
+
+// ibv_context
+struct context {
+  void *device;
+  void *before_poll_cq[11];
+  int (*poll_cq)(void *cq, int count, void *completions);
+  void *before_post_recv[14];
+  int (*post_recv)(struct queue_pair *, void *requests, void *failed);
+  void *after_post_recv[5];
+  int command_fd;
+};
+
+// The end of verbs_context, which grows at its front.
+struct extended_context {
+  struct extended_cq *(*create_cq_ex)(struct context *, void *attributes);
+  void *unused[14];
+  struct context context;
+};

@@ -1,0 +1,8 @@
+import type { OpenDeviceFile } from './device-file.js';
+import { FileKind } from './preload-protocol.js';
+import { VerbsFile } from './verbs/verbs-file.js';
+
+/** The files of /dev/infiniband, by their `FileKind`. */
+export const DEVICE_FILES: Record<number, OpenDeviceFile> = {
+  [FileKind.UVERBS]: (run) => new VerbsFile(run),
+};

@@ -1,0 +1,36 @@
+// What the preload library and the engine say to each other after the greeting: one reply for each request.
+// native/preload.h has the other copy. Raise PROTOCOL_VERSION with any change.
+import { struct } from './struct.js';
+
+export const Operation = {
+  /** Opens a file of the kind in `extra`. The reply carries its pipe, and its companions. */
+  OPEN: 1,
+  /** A command lies at `address`. `extra` is 0, or the answer to the last reply's question. */
+  WRITE: 2,
+  /** `address` is an mmap offset. The reply carries the memory. */
+  MAP: 3,
+  UNMAPPED: 4,
+  /** A netlink message lies at `address`. Its answer goes to `extra`, and the result is that answer's length. */
+  NETLINK: 5,
+} as const;
+
+export const FileKind = { UVERBS: 1, RDMA_CM: 2, COMPLETION_EVENTS: 3, ASYNC_EVENTS: 4 } as const;
+
+export const Remark = {
+  NONE: 0,
+  /** The number of the descriptor that comes with the reply belongs at `address`. `length` is its kind. */
+  STORE_DESCRIPTOR: 1,
+  /** A question: which file is descriptor number `address`? */
+  IDENTIFY_DESCRIPTOR: 2,
+  /** Questions: is this range mapped so? If it is, its unmapping is reported from now on. */
+  PIN_READABLE: 3,
+  PIN_WRITABLE: 4,
+} as const;
+
+export const ANSWER_NO = 2n ** 64n - 1n;
+
+/** A file is named by its pipe's inode. */
+export const REQUEST = struct({ operation: 'u64', file: 'u64', address: 'u64', length: 'u64', extra: 'u64' });
+
+/** A negative result is an errno. */
+export const REPLY = struct({ result: 'i32', remark: 'u32', address: 'u64', length: 'u64' });
