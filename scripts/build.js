@@ -23,5 +23,6 @@ if (stale || !modified(compiler)) {
 }
 if (process.argv.includes('--clean')) rmSync('dist', { recursive: true, force: true });
 run('node', compiler);
+await (await import('./bundle.js')).bundlePrograms();
 chmodSync('dist/cli/main.js', 0o755);
 await (await import('../dist/run/library.js')).prebuildLibrary();

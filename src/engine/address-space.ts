@@ -1,3 +1,5 @@
+import { CopyableBytes, copyable } from '../os/copy.js';
+
 /** Memory that the engine gathers from and scatters to. Both return false if it can no longer be reached. */
 export interface AddressSpace {
   /** `ahead` more bytes of the same message follow these. */
@@ -8,17 +10,17 @@ export interface AddressSpace {
 
 /** Memory of this thread. Its length is checked each time, since its owner can detach it. */
 export class LocalMemory implements AddressSpace {
-  constructor(private readonly bytes: Buffer) {}
+  private readonly memory: CopyableBytes;
+
+  constructor(bytes: Buffer) {
+    this.memory = new CopyableBytes(bytes);
+  }
 
   read(offset: number, target: Buffer, at: number, length: number): boolean {
-    if (offset + length > this.bytes.length) return false;
-    this.bytes.copy(target, at, offset, offset + length);
-    return true;
+    return this.memory.copyTo(copyable(target), at, offset, length);
   }
 
   write(offset: number, source: Buffer, at: number, length: number): boolean {
-    if (offset + length > this.bytes.length) return false;
-    source.copy(this.bytes, offset, at, at + length);
-    return true;
+    return copyable(source).copyTo(this.memory, offset, at, length);
   }
 }

@@ -1,23 +1,17 @@
-import { yieldProcessor } from '../os/readiness.js';
 import type { Runtime } from '../os/runtime.js';
 import type { Adapter } from './adapter.js';
+import { giveWay } from './processor-sharing.js';
 
 /** After traffic the event loop keeps polling this long, since waking from sleep costs more than a round trip. */
-const SPIN_MS = 0.05;
+const SPIN_MS = 0.2;
 /** Every so many empty polls in a row, this thread's other devices get a turn. */
-const POLLS_BETWEEN_COURTESIES = 16;
-/**
- * If those polls came within this time, the caller does nothing else. After this long in vain, a poll then waits as long
- * for a packet: on a busy machine, the peer may need this very core. Yielding instead would cost a whole time slice.
- */
+const POLLS_BETWEEN_COURTESIES = 12;
+/** If those polls came within this time, the caller does nothing else, and on a crowded machine may sleep as long. */
 const PAUSE_MS = 0.1;
 /** A closing device checks this often whether its peers still need it, and stops asking after the second time. */
 const LINGER_CHECK_MS = 1;
 const MAX_LINGER_MS = 2000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
-
-/** Other processes spin while they wait for us, so for them we stay awake longer, and give way between turns. */
-const GUEST_SPIN_MS = 0.3;
 
 const drivers = new Set<Driver>();
 
@@ -28,7 +22,6 @@ export function turnInlineEngines(): void {
 
 /** Programs in other processes that use the engine. */
 export interface Guests {
-  readonly count: number;
   /** Wakes the QPs whose doorbells were rung. Returns whether there were any. */
   collectDoorbells(): boolean;
   /** While the engine sleeps, a doorbell must also wake it. */
@@ -78,6 +71,7 @@ export class Driver {
   poll(): void {
     if (this.turn()) {
       this.emptyPolls = 0;
+      this.lastCourtesyMs = this.lastActiveMs;
     } else if (++this.emptyPolls % POLLS_BETWEEN_COURTESIES === 0) {
       this.letOthersRun();
     }
@@ -113,12 +107,9 @@ export class Driver {
 
   private letOthersRun(): void {
     const { now } = this.adapter.alarms;
-    let lastActiveMs = this.lastActiveMs;
-    for (const other of drivers) {
-      if (other !== this) other.turn();
-      lastActiveMs = Math.max(lastActiveMs, other.lastActiveMs);
-    }
-    if (now - lastActiveMs > PAUSE_MS && now - this.lastCourtesyMs < PAUSE_MS) {
+    let isIdle = true;
+    for (const other of drivers) if (other !== this && other.turn()) isIdle = false;
+    if (isIdle && now - this.lastCourtesyMs < PAUSE_MS && !giveWay()) {
       this.adapter.transport.pause(Math.max(0, Math.min(PAUSE_MS, this.adapter.idleMs())));
     }
     this.lastCourtesyMs = this.readClock();
@@ -151,10 +142,8 @@ export class Driver {
     const { now } = this.adapter.alarms;
     const idleMs = this.adapter.idleMs();
     const { guests } = this;
-    const hasGuests = guests !== undefined && guests.count > 0;
-    if (now - this.lastActiveMs < (hasGuests ? GUEST_SPIN_MS : SPIN_MS) || idleMs < SPIN_MS) {
-      if (hasGuests) yieldProcessor();
-      return this.wake();
+    if (now - this.lastActiveMs < SPIN_MS || idleMs < SPIN_MS) {
+      if (giveWay() || idleMs <= 0) return this.wake();
     }
     guests?.setAsleep(true);
     if (guests?.collectDoorbells()) return this.wake();

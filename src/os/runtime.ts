@@ -14,11 +14,13 @@ export interface Runtime {
   random(): number;
 }
 
+// The global is a getter, which costs as much as the clock itself.
+const clock = performance;
 const entropy = new Uint32Array(256);
 let entropyLeft = 0;
 
 export const systemRuntime: Runtime = {
-  now: () => performance.now(),
+  now: () => clock.now(),
   setTimer(delayMs, callback, options) {
     const timeout = setTimeout(callback, delayMs);
     if (options?.background) timeout.unref();

@@ -127,4 +127,4 @@ export interface RpcClient extends Resource {
   allocate(bytes: number, signal?: AbortSignal): Promise<PooledBuffer>;
 }
 
-export const CLIENT_POOL_BYTES = 64 * 1024 * 1024;
+export const CLIENT_POOL_BYTES = 16 * 1024 * 1024;

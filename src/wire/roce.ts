@@ -122,7 +122,7 @@ export function rnrDelayMs(code: number): number {
 
 /** The time that an ACK timeout or a CM timeout code stands for. */
 export function timeoutMs(code: number): number {
-  return 0.004096 * 2 ** code;
+  return 0.004096 * ((1 << code) >>> 0);
 }
 
 /** All headers of one packet. Only the fields that `opcode` calls for have a meaning. */

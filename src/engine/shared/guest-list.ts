@@ -25,10 +25,6 @@ export class GuestList implements Guests {
     driver.guests = this;
   }
 
-  get count(): number {
-    return this.mailboxes.length;
-  }
-
   /** `rings.takeDescriptor(mailbox.bytes)` gives what the program maps. */
   openMailbox(rings: SharedRings): Mailbox {
     const mailbox = new Mailbox(rings.allocate(MAILBOX.size));

@@ -1,0 +1,48 @@
+import { addressOf, lazy, native, whyNoNativeCalls } from './native.js';
+
+/** Below this, a loop costs less than any call. */
+const CALL_FROM_BYTES = 128;
+
+const memmove = lazy(() => native().libc.func('void memmove(uintptr_t, uintptr_t, size_t)'));
+
+/** Bytes to copy from and to. On Node 20 `Buffer.copy` makes a view each time, and takes shared memory byte by byte. */
+export class CopyableBytes {
+  readonly view: DataView;
+  /** 0 where the C library is out of reach. */
+  private readonly address: number;
+
+  constructor(readonly bytes: Buffer) {
+    this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.address = whyNoNativeCalls() ? 0 : addressOf(bytes);
+  }
+
+  /** Returns false, and copies nothing, if either range does not exist, as when its buffer was detached. */
+  copyTo(target: CopyableBytes, at: number, from: number, length: number): boolean {
+    if (from < 0 || at < 0 || from + length > this.bytes.length || at + length > target.bytes.length) return false;
+    if (length < CALL_FROM_BYTES) {
+      let done = 0;
+      for (; done + 4 <= length; done += 4)
+        target.view.setInt32(at + done, this.view.getInt32(from + done, true), true);
+      for (; done < length; done++) target.bytes[at + done] = this.bytes[from + done]!;
+    } else if (this.address !== 0) {
+      memmove()(target.address + at, this.address + from, length);
+    } else {
+      this.bytes.copy(target.bytes, at, from, from + length);
+    }
+    return true;
+  }
+}
+
+const wrapped = new WeakMap<Buffer, CopyableBytes>();
+let last: CopyableBytes | undefined;
+let beforeLast: CopyableBytes | undefined;
+
+/** The same for a packet buffer, of which a link has one to send from and one to receive into. */
+export function copyable(bytes: Buffer): CopyableBytes {
+  if (last?.bytes === bytes) return last;
+  if (beforeLast?.bytes === bytes) return beforeLast;
+  beforeLast = last;
+  last = wrapped.get(bytes) ?? new CopyableBytes(bytes);
+  wrapped.set(bytes, last);
+  return last;
+}
