@@ -27,6 +27,10 @@ export class IpAddress {
     return this.word0 === 0 && this.word1 === 0 && this.word2 === 0 && this.word3 === 1;
   }
 
+  get isMulticast(): boolean {
+    return this.isV4 ? this.word3 >>> 28 === 0xe : this.word0 >>> 24 === 0xff;
+  }
+
   get isUnspecified(): boolean {
     return this.word3 === 0 && (this.isV4 || (this.word0 | this.word1 | this.word2) === 0);
   }

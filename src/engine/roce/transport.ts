@@ -80,6 +80,10 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     return this.cm.connect(peer, port, offer, lane);
   }
 
+  mtuTo(peer: IpAddress): number {
+    return this.link.mtuTo(peer);
+  }
+
   receive(): boolean {
     let count = this.link.receive(this);
     if (this.lanes.size > 0) for (const lane of this.lanes) count += lane.receive(undefined, this.afterLane);
