@@ -2,6 +2,7 @@ import { limitError } from '../verbs/explanations.js';
 import { Alarms } from './alarms.js';
 import { LIMITS } from './limits.js';
 import { MemoryTable } from './memory-table.js';
+import { MulticastGroups } from './multicast-groups.js';
 import { EngineQueuePair, type QueuePairParts } from './queue-pair.js';
 import type { EngineTransport } from './transport.js';
 
@@ -16,6 +17,7 @@ export class Adapter {
   readonly alarms = new Alarms();
   readonly memory: MemoryTable;
   readonly transport: EngineTransport;
+  readonly groups: MulticastGroups;
   private readonly queuePairs = new Set<number>();
   private qpCursor: number;
   private firstReady: EngineQueuePair | undefined = undefined;
@@ -30,6 +32,7 @@ export class Adapter {
     // A random start keeps packets meant for an earlier process from finding a QP here.
     this.qpCursor = random() % QP_NUMBERS;
     this.transport = createTransport(this);
+    this.groups = new MulticastGroups(this.transport);
   }
 
   createQueuePair(parts: QueuePairParts): EngineQueuePair {

@@ -1,3 +1,4 @@
+import { invalidArgument } from '../errors.js';
 import { Armed, CompletionFlag, CQ_OVERRUN, CQE, Status } from './rings/layout.js';
 import { Ring, type RingAllocator } from './rings/ring.js';
 
@@ -11,6 +12,9 @@ export class Work {
   byteLength = 0;
   /** The immediate, or a key to invalidate. */
   extra = 0;
+  /** For a datagram that was received. */
+  sourceQp = 0;
+  packetType = 0;
 }
 
 export interface CompletionListener {
@@ -20,18 +24,32 @@ export interface CompletionListener {
 
 /** The engine's end of a completion ring. */
 export class EngineCompletionQueue {
-  readonly ring: Ring;
+  ring: Ring;
   /** The work queues that feed it. */
   users = 0;
   private producer = 0;
   private overrun = false;
 
   constructor(
-    readonly capacity: number,
-    allocate: RingAllocator,
+    public capacity: number,
+    private readonly allocate: RingAllocator,
     private readonly listener: CompletionListener,
   ) {
     this.ring = Ring.create(capacity, CQE.size, allocate);
+  }
+
+  /** Moves the unpolled completions to the start of a new ring. Returns the index that the first had in the old one. */
+  resize(capacity: number): number {
+    const first = this.ring.consumer;
+    const count = (this.producer - first) & this.ring.mask;
+    if (count > capacity) {
+      const problem = `A completion queue with ${count} unpolled completions cannot shrink to ${capacity}.`;
+      throw invalidArgument('capacity', problem, 'Poll them first.');
+    }
+    this.ring = this.ring.resized(capacity, first, count, this.allocate);
+    this.producer = count;
+    this.capacity = capacity;
+    return first;
   }
 
   push(work: Work, qpNumber: number, solicited: boolean): void {
@@ -53,6 +71,8 @@ export class EngineCompletionQueue {
     view.setInt32(at + CQE.extra, work.extra, (work.completionFlags & CompletionFlag.IMMEDIATE) === 0);
     view.setInt32(at + CQE.qpNumber, qpNumber, true);
     view.setInt32(at + CQE.flags, work.completionFlags, true);
+    view.setInt32(at + CQE.sourceQp, work.sourceQp, true);
+    view.setUint8(at + CQE.serviceLevel, work.packetType);
     view.setUint8(at + CQE.port, 1);
     this.producer = ring.next(this.producer);
     ring.producer = this.producer;

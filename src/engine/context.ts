@@ -1,6 +1,7 @@
-import { checkInteger } from '../errors.js';
+import { checkInteger, invalidArgument } from '../errors.js';
 import { busyError, limitError, overrunError } from '../verbs/explanations.js';
-import type { QueuePairAttributes, QueuePairCapacity } from '../verbs/index.js';
+import type { QueuePairAttributes, QueuePairCapacity, QueuePairType } from '../verbs/index.js';
+import { QUEUE_PAIR_TYPES } from '../verbs/queue-pair.js';
 import type { Adapter } from './adapter.js';
 import type { AddressSpace } from './address-space.js';
 import { EngineCompletionQueue } from './completion-queue.js';
@@ -8,7 +9,9 @@ import { HandleTable } from './handle-table.js';
 import { LIMITS } from './limits.js';
 import { Domain, type Grant } from './memory-table.js';
 import type { Notify } from './notices.js';
-import type { EngineQueuePair } from './queue-pair.js';
+import { parseDestination } from './qp-attributes.js';
+import type { AddressHandle, EngineQueuePair } from './queue-pair.js';
+import { ReceiveQueue } from './receive-queue.js';
 import type { RingSupply } from './rings/ring.js';
 import type { Lane } from './transport.js';
 
@@ -24,6 +27,17 @@ export interface QueuePairCommand {
   sendCq: number;
   receiveCq: number;
   capacity: QueuePairCapacity;
+  /** Default RC. */
+  type?: QueuePairType;
+  signalAll?: boolean;
+  sharedReceiveQueue?: number;
+}
+
+export interface SharedReceiveQueueCommand {
+  domain: number;
+  maxReceives: number;
+  maxSegments: number;
+  limit?: number;
 }
 
 /** One program's verbs objects on an adapter, and the commands that make, change and destroy them. */
@@ -32,6 +46,8 @@ export class Context {
   private readonly domains = new HandleTable<Domain>('protection domain');
   private readonly grants = new HandleTable<Grant>('region or window');
   private readonly completionQueues = new HandleTable<EngineCompletionQueue>('completion queue');
+  private readonly sharedReceiveQueues = new HandleTable<ReceiveQueue>('shared receive queue');
+  private readonly addressHandles = new HandleTable<AddressHandle>('address handle');
 
   constructor(
     readonly adapter: Adapter,
@@ -52,7 +68,8 @@ export class Context {
 
   destroyDomain(handle: number): void {
     const { users } = this.domains.find(handle);
-    if (users > 0) throw busyError('protection domain', `${users} QPs, regions or windows`);
+    if (users > 0)
+      throw busyError('protection domain', `${users} QPs, regions, windows, address handles or shared receive queues`);
     this.domains.delete(handle);
   }
 
@@ -63,13 +80,29 @@ export class Context {
     return this.keep(this.adapter.memory.addRegion(this.domains.find(domain), memory, address, length, access));
   }
 
-  createWindow(domain: number): { handle: number; key: number } {
-    return this.keep(this.adapter.memory.addWindow(this.domains.find(domain)));
+  createWindow(domain: number, type: 1 | 2 = 2): { handle: number; key: number } {
+    checkInteger('type', type, 1, 2);
+    return this.keep(this.adapter.memory.addWindow(this.domains.find(domain), type));
   }
 
   destroyGrant(handle: number): void {
     this.adapter.memory.remove(this.grants.find(handle));
     this.grants.delete(handle);
+  }
+
+  /** Returns the number, never 0, by which send requests name it. */
+  createAddressHandle(domainHandle: number, address: string): number {
+    const { transport } = this.adapter;
+    const domain = this.domains.find(domainHandle);
+    if (this.addressHandles.size >= LIMITS.maxAddressHandles)
+      throw limitError('address handles', LIMITS.maxAddressHandles);
+    const { peer, mtu } = transport.routeTo(parseDestination('address', address, transport.address));
+    domain.users++;
+    return this.addressHandles.add(() => ({ domain, peer, mtu }));
+  }
+
+  destroyAddressHandle(handle: number): void {
+    this.addressHandles.take(handle).domain.users--;
   }
 
   createCompletionQueue(capacity: number): { handle: number; ring: Buffer } {
@@ -86,6 +119,15 @@ export class Context {
     return { handle, ring: this.completionQueues.find(handle).ring.bytes };
   }
 
+  /** The new ring starts with the completion that had `firstIndex` in the old one. */
+  resizeCompletionQueue(handle: number, capacity: number): { ring: Buffer; firstIndex: number } {
+    const cq = this.completionQueues.find(handle);
+    const old = cq.ring;
+    const firstIndex = cq.resize(checkInteger('capacity', capacity, 1, LIMITS.maxCompletions));
+    this.rings.release(old.bytes);
+    return { ring: cq.ring.bytes, firstIndex };
+  }
+
   destroyCompletionQueue(handle: number): void {
     const { users, ring } = this.completionQueues.find(handle);
     if (users > 0) throw busyError('completion queue', `${users} work queues`);
@@ -93,16 +135,61 @@ export class Context {
     this.rings.release(ring.bytes);
   }
 
-  createQueuePair({ domain, sendCq, receiveCq, capacity }: QueuePairCommand): {
-    number: number;
-    sendRing: Buffer;
-    receiveRing: Buffer;
-  } {
+  createSharedReceiveQueue(command: SharedReceiveQueueCommand): { handle: number; ring: Buffer } {
+    const domain = this.domains.find(command.domain);
+    const capacity = checkInteger('maxReceives', command.maxReceives, 1, LIMITS.maxQueueDepth);
+    const maxSegments = checkInteger('maxSegments', command.maxSegments, 0, LIMITS.maxSegments);
+    const limit = checkInteger('limit', command.limit ?? 0, 0, capacity);
+    if (this.sharedReceiveQueues.size >= LIMITS.maxSharedReceiveQueues)
+      throw limitError('shared receive queues', LIMITS.maxSharedReceiveQueues);
+    const owner = { domain, windows: new Set<Grant>() };
+    const queue = new ReceiveQueue(owner, capacity, maxSegments, this.adapter.memory, this.rings.allocate);
+    const handle = this.sharedReceiveQueues.add(() => queue);
+    queue.limit = limit;
+    queue.onLimit = () => this.notify({ kind: 'limit', srq: handle });
+    domain.users++;
+    return { handle, ring: queue.ring.bytes };
+  }
+
+  setReceiveLimit(handle: number, limit: number): void {
+    this.sharedReceiveQueues.find(handle).setLimit(limit);
+  }
+
+  resizeSharedReceiveQueue(handle: number, maxReceives: number): { ring: Buffer } {
+    const queue = this.sharedReceiveQueues.find(handle);
+    const old = queue.ring;
+    queue.resize(checkInteger('maxReceives', maxReceives, 1, LIMITS.maxQueueDepth));
+    this.rings.release(old.bytes);
+    return { ring: queue.ring.bytes };
+  }
+
+  querySharedReceiveQueue(handle: number): { maxReceives: number; maxSegments: number; limit: number } {
+    const { capacity, maxSegments, limit } = this.sharedReceiveQueues.find(handle);
+    return { maxReceives: capacity, maxSegments, limit };
+  }
+
+  destroySharedReceiveQueue(handle: number): void {
+    const { users, ring, owner } = this.sharedReceiveQueues.find(handle);
+    if (users > 0) throw busyError('shared receive queue', `${users} QPs`);
+    this.sharedReceiveQueues.delete(handle);
+    owner.domain.users--;
+    this.rings.release(ring.bytes);
+  }
+
+  /** With a shared receive queue, it has no receive ring of its own. */
+  createQueuePair(command: QueuePairCommand): { number: number; sendRing: Buffer; receiveRing: Buffer | undefined } {
+    const { domain, sendCq, receiveCq, capacity, type = 'RC', signalAll = false, sharedReceiveQueue: srq } = command;
+    if (!QUEUE_PAIR_TYPES.includes(type))
+      throw invalidArgument('type', `type is ${JSON.stringify(type)}.`, `Choose from ${QUEUE_PAIR_TYPES.join(', ')}.`);
     checkInteger('maxSends', capacity.maxSends, 0, LIMITS.maxQueueDepth);
     checkInteger('maxReceives', capacity.maxReceives, 0, LIMITS.maxQueueDepth);
     checkInteger('maxSegments', capacity.maxSegments, 0, LIMITS.maxSegments);
     checkInteger('maxInlineBytes', capacity.maxInlineBytes, 0, LIMITS.maxInlineBytes);
     const qp: EngineQueuePair = this.adapter.createQueuePair({
+      type,
+      signalAll,
+      sharedReceives: srq === undefined ? undefined : this.sharedReceiveQueues.find(srq),
+      addressHandles: this.addressHandles,
       domain: this.domains.find(domain),
       capacity,
       sendCq: this.completionQueues.find(sendCq),
@@ -115,7 +202,8 @@ export class Context {
       },
     });
     this.queuePairs.set(qp.number, qp);
-    return { number: qp.number, sendRing: qp.sends.ring.bytes, receiveRing: qp.receives.ring.bytes };
+    const receiveRing = srq === undefined ? qp.receives.ring.bytes : undefined;
+    return { number: qp.number, sendRing: qp.sends.ring.bytes, receiveRing };
   }
 
   modifyQueuePair(number: number, attributes: QueuePairAttributes): void {
@@ -130,7 +218,16 @@ export class Context {
   destroyQueuePair(number: number): void {
     const qp = this.queuePairs.take(number);
     this.adapter.destroyQueuePair(qp);
-    for (const { ring } of [qp.sends, qp.receives]) this.rings.release(ring.bytes);
+    this.rings.release(qp.sends.ring.bytes);
+    if (qp.parts.sharedReceives === undefined) this.rings.release(qp.receives.ring.bytes);
+  }
+
+  attachMulticast(number: number, group: string): void {
+    this.adapter.groups.attach(this.queuePairs.find(number), group);
+  }
+
+  detachMulticast(number: number, group: string): void {
+    this.adapter.groups.detach(this.queuePairs.find(number), group);
   }
 
   /** Something was posted. */
@@ -141,8 +238,12 @@ export class Context {
   /** Destroys all that is left. */
   close(): void {
     for (const number of this.queuePairs.keys()) this.destroyQueuePair(number);
+    for (const handle of this.sharedReceiveQueues.keys()) this.destroySharedReceiveQueue(handle);
+    // A region goes only after the windows on it.
+    for (const [handle, { windowType }] of this.grants) if (windowType !== 0) this.destroyGrant(handle);
     for (const handle of this.grants.keys()) this.destroyGrant(handle);
     for (const handle of this.completionQueues.keys()) this.destroyCompletionQueue(handle);
+    this.addressHandles.clear();
     this.domains.clear();
   }
 

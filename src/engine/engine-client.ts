@@ -9,14 +9,36 @@ const OBJECT_COMMANDS = [
   'destroyDomain',
   'createWindow',
   'destroyGrant',
+  'createAddressHandle',
+  'destroyAddressHandle',
   'createCompletionQueue',
+  'resizeCompletionQueue',
   'destroyCompletionQueue',
+  'createSharedReceiveQueue',
+  'setReceiveLimit',
+  'resizeSharedReceiveQueue',
+  'querySharedReceiveQueue',
+  'destroySharedReceiveQueue',
   'createQueuePair',
   'modifyQueuePair',
   'queryQueuePair',
   'destroyQueuePair',
+  'attachMulticast',
+  'detachMulticast',
 ] as const;
-const CONNECTION_COMMANDS = ['listen', 'closeListener', 'connect', 'accept', 'reject', 'disconnect'] as const;
+const CONNECTION_COMMANDS = [
+  'listen',
+  'closeListener',
+  'connect',
+  'accept',
+  'reject',
+  'disconnect',
+  'listenForLookups',
+  'acceptLookup',
+  'rejectLookup',
+  'lookUp',
+  'cancelLookup',
+] as const;
 
 /** The commands whose arguments and results are plain data and rings, wherever the engine runs. */
 export type Commands = Pick<Context, (typeof OBJECT_COMMANDS)[number]> &

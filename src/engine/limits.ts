@@ -11,4 +11,7 @@ export const LIMITS: DeviceLimits = {
   maxRegions: 1_048_576,
   maxMessageBytes: 2 ** 31,
   maxReadDepth: 128,
+  maxAddressHandles: 1_048_576,
+  maxSharedReceiveQueues: 65_536,
+  maxMulticastGroups: 256,
 };

@@ -5,14 +5,14 @@ import { LIMITS } from './limits.js';
 import { Access, TWO_TO_32 } from './rings/layout.js';
 
 export class Domain {
-  /** Its QPs, regions and windows. */
+  /** Its QPs, shared receive queues, regions, windows and address handles. */
   users = 0;
 }
 
-/** Who asks for memory: a QP. */
+/** Who asks for memory: a QP, or a shared receive queue. */
 export interface Accessor {
   readonly domain: Domain;
-  /** The windows that it has bound. */
+  /** The type 2 windows that it has bound. */
   readonly windows: Set<Grant>;
 }
 
@@ -36,7 +36,8 @@ export class Grant {
   constructor(
     public key: number,
     readonly domain: Domain,
-    readonly isWindow: boolean,
+    /** 0 for a region. */
+    readonly windowType: 0 | 1 | 2,
   ) {}
 
   /** Where a range starts in this grant, or -1 if it does not lie inside. */
@@ -61,11 +62,13 @@ export interface Binding extends Claim {
   access: number;
 }
 
-const REMOTE = Access.REMOTE_READ | Access.REMOTE_WRITE;
+const REMOTE = Access.REMOTE_READ | Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
+const REMOTE_CHANGE = Access.REMOTE_WRITE | Access.REMOTE_ATOMIC;
 const RIGHT_NAMES: Record<number, string> = {
   [Access.LOCAL_WRITE]: 'local write',
   [Access.REMOTE_WRITE]: 'remote write',
   [Access.REMOTE_READ]: 'remote read',
+  [Access.REMOTE_ATOMIC]: 'remote atomic',
   [Access.WINDOW_BIND]: 'window bind',
 };
 
@@ -80,10 +83,10 @@ export class MemoryTable {
   constructor(private readonly random: () => number) {}
 
   addRegion(domain: Domain, memory: AddressSpace, address: bigint, length: number, access: number): Grant {
-    if (access & Access.REMOTE_WRITE && !(access & Access.LOCAL_WRITE)) {
+    if (access & REMOTE_CHANGE && !(access & Access.LOCAL_WRITE)) {
       throw invalidArgument(
         'localWrite',
-        'A region with remote write access also needs local write access.',
+        'A region with remote write or atomic access also needs local write access.',
         'Add localWrite.',
       );
     }
@@ -94,7 +97,7 @@ export class MemoryTable {
         'Choose another address.',
       );
     }
-    const region = this.add(domain, false);
+    const region = this.add(domain, 0);
     region.access = access;
     region.addressHigh = Number(BigInt.asIntN(32, address >> 32n));
     region.addressLow = Number(BigInt.asIntN(32, address));
@@ -103,8 +106,8 @@ export class MemoryTable {
     return region;
   }
 
-  addWindow(domain: Domain): Grant {
-    return this.add(domain, true);
+  addWindow(domain: Domain, type: 1 | 2): Grant {
+    return this.add(domain, type);
   }
 
   remove(grant: Grant): void {
@@ -121,9 +124,10 @@ export class MemoryTable {
     if (grant === undefined || grant.key !== key || grant.memory === undefined)
       return `key ${hexKey(key)} is unknown or was revoked`;
     if (grant.domain !== accessor.domain) return `key ${hexKey(key)} belongs to another protection domain`;
-    if (grant.isWindow) {
+    if (grant.windowType !== 0) {
       if (!(right & REMOTE)) return `key ${hexKey(key)} is a window's, not a region's`;
-      if (grant.binder !== accessor) return `window key ${hexKey(key)} was bound through another QP`;
+      if (grant.windowType === 2 && grant.binder !== accessor)
+        return `window key ${hexKey(key)} was bound through another QP`;
     }
     if ((grant.access & right) !== right) return `key ${hexKey(key)} does not give ${RIGHT_NAMES[right]} access`;
     if (grant.offsetOf(claim.addressHigh, claim.addressLow, claim.length) < 0) {
@@ -137,16 +141,23 @@ export class MemoryTable {
   /** Returns why not, if it cannot be done. */
   bind(accessor: Accessor, binding: Binding): string | undefined {
     const window = this.grants.get(binding.windowKey >>> 8);
-    if (!window?.isWindow || window.domain !== accessor.domain)
+    if (!window?.windowType || window.domain !== accessor.domain)
       return `key ${hexKey(binding.windowKey)} is no window of this domain`;
-    if (window.memory !== undefined) return `window ${hexKey(window.key)} is still bound`;
+    const zeroBased = (binding.access & Access.ZERO_BASED) !== 0;
+    if (window.windowType === 2) {
+      if (window.memory !== undefined) return `window ${hexKey(window.key)} is still bound`;
+    } else if (zeroBased) {
+      return `window ${hexKey(window.key)} is of type 1, and cannot be zero-based`;
+    } else if (binding.length === 0) {
+      this.rekey(window, binding.newKey);
+      return undefined;
+    }
     const region = this.find(accessor, binding, Access.WINDOW_BIND);
     if (typeof region === 'string') return region;
-    if (binding.access & Access.REMOTE_WRITE && !(region.access & Access.LOCAL_WRITE)) {
+    if (binding.access & REMOTE_CHANGE && !(region.access & Access.LOCAL_WRITE)) {
       return `a writable window needs local write access in region ${hexKey(region.key)}`;
     }
-    const zeroBased = (binding.access & Access.ZERO_BASED) !== 0;
-    window.key = (window.key & ~0xff) | (binding.newKey & 0xff);
+    this.rekey(window, binding.newKey);
     window.access = binding.access & REMOTE;
     window.addressHigh = zeroBased ? 0 : binding.addressHigh;
     window.addressLow = zeroBased ? 0 : binding.addressLow;
@@ -154,9 +165,11 @@ export class MemoryTable {
     window.memory = region.memory;
     window.memoryOffset = region.offsetOf(binding.addressHigh, binding.addressLow, binding.length);
     window.region = region;
-    window.binder = accessor;
     region.boundWindows++;
-    accessor.windows.add(window);
+    if (window.windowType === 2) {
+      window.binder = accessor;
+      accessor.windows.add(window);
+    }
     return undefined;
   }
 
@@ -164,7 +177,8 @@ export class MemoryTable {
   invalidate(accessor: Accessor, key: number): string | undefined {
     const window = this.grants.get(key >>> 8);
     if (window?.key !== key || window.domain !== accessor.domain) return `key ${hexKey(key)} is unknown or was revoked`;
-    if (!window.isWindow) return `key ${hexKey(key)} is a region's, and only windows can be invalidated`;
+    if (window.windowType === 0) return `key ${hexKey(key)} is a region's, and only windows can be invalidated`;
+    if (window.windowType === 1) return `key ${hexKey(key)} is a type 1 window's, which only a bind of no bytes frees`;
     if (window.binder !== undefined && window.binder !== accessor)
       return `window key ${hexKey(key)} was bound through another QP`;
     this.revoke(window);
@@ -180,11 +194,16 @@ export class MemoryTable {
     grant.generation++;
   }
 
-  private add(domain: Domain, isWindow: boolean): Grant {
+  private rekey(window: Grant, newKey: number): void {
+    this.revoke(window);
+    window.key = (window.key & ~0xff) | (newKey & 0xff);
+  }
+
+  private add(domain: Domain, windowType: Grant['windowType']): Grant {
     if (this.grants.size >= LIMITS.maxRegions) throw limitError('regions and windows', LIMITS.maxRegions);
     let key = 0;
     while (key >>> 8 === 0 || this.grants.has(key >>> 8)) key = this.random() | 0;
-    const grant = new Grant(key, domain, isWindow);
+    const grant = new Grant(key, domain, windowType);
     this.grants.set(key >>> 8, grant);
     domain.users++;
     return grant;

@@ -1,6 +1,12 @@
 // Which attributes each change of a QP's state takes, and their ranges.
 import { checkInteger, invalidArgument, VerblineError } from '../errors.js';
-import { PATH_MTUS, QUEUE_PAIR_STATES, type QueuePairAttributes, type QueuePairState } from '../verbs/queue-pair.js';
+import {
+  PATH_MTUS,
+  QUEUE_PAIR_STATES,
+  type QueuePairAttributes,
+  type QueuePairState,
+  type QueuePairType,
+} from '../verbs/queue-pair.js';
 import { IpAddress } from '../wire/ip-address.js';
 import { LIMITS } from './limits.js';
 
@@ -11,37 +17,48 @@ interface Transition {
   readonly optional?: readonly Name[];
 }
 
-const WHILE_SENDING: Transition = { optional: ['access', 'minRnrTimer'] };
+type Transitions = Partial<Record<QueuePairState, Partial<Record<QueuePairState, Transition>>>>;
+
+/** What sets one type of QP apart. */
+interface Needs {
+  readonly toInit: Transition;
+  readonly toRtr: readonly Name[];
+  readonly toRts: readonly Name[];
+  readonly always: readonly Name[];
+  readonly whileSending?: readonly Name[];
+  readonly whileDrained?: readonly Name[];
+}
+
+function transitions({ toInit, toRtr, toRts, always, whileSending = [], whileDrained = [] }: Needs): Transitions {
+  const optional = [...always, ...whileSending];
+  return {
+    RESET: { INIT: toInit },
+    INIT: { INIT: { optional: always }, RTR: { required: toRtr, optional: always } },
+    RTR: { RTS: { required: toRts, optional } },
+    RTS: { RTS: { optional }, SQD: {} },
+    SQD: { RTS: { optional }, SQD: { optional: [...optional, ...whileDrained] } },
+  };
+}
+
+const PATH: readonly Name[] = ['peerAddress', 'peerQpNumber', 'pathMtu', 'receivePsn'];
+const RELIABILITY: readonly Name[] = ['timeout', 'retryCount', 'rnrRetryCount', 'initiatorDepth'];
 
 /** Any state also goes to RESET, and any but RESET to ERR, with no attributes. */
-const TRANSITIONS: Partial<Record<QueuePairState, Partial<Record<QueuePairState, Transition>>>> = {
-  RESET: { INIT: { optional: ['access'] } },
-  INIT: {
-    INIT: { optional: ['access'] },
-    RTR: {
-      required: ['peerAddress', 'peerQpNumber', 'pathMtu', 'receivePsn', 'responderResources', 'minRnrTimer'],
-      optional: ['access'],
-    },
-  },
-  RTR: { RTS: { ...WHILE_SENDING, required: ['sendPsn', 'timeout', 'retryCount', 'rnrRetryCount', 'initiatorDepth'] } },
-  RTS: { RTS: WHILE_SENDING, SQD: {} },
-  SQD: {
-    RTS: WHILE_SENDING,
-    SQD: {
-      optional: [
-        'access',
-        'minRnrTimer',
-        'timeout',
-        'retryCount',
-        'rnrRetryCount',
-        'initiatorDepth',
-        'responderResources',
-      ],
-    },
-  },
+const TRANSITIONS: Record<QueuePairType, Transitions> = {
+  RC: transitions({
+    toInit: { optional: ['access'] },
+    toRtr: [...PATH, 'responderResources', 'minRnrTimer'],
+    toRts: ['sendPsn', ...RELIABILITY],
+    always: ['access'],
+    whileSending: ['minRnrTimer'],
+    whileDrained: [...RELIABILITY, 'responderResources'],
+  }),
+  UC: transitions({ toInit: { optional: ['access'] }, toRtr: PATH, toRts: ['sendPsn'], always: ['access'] }),
+  UD: transitions({ toInit: { required: ['queueKey'] }, toRtr: [], toRts: ['sendPsn'], always: ['queueKey'] }),
 };
 
 const MAXIMA: Partial<Record<Name, number>> = {
+  queueKey: 0xffff_ffff,
   peerQpNumber: 0xff_ffff,
   receivePsn: 0xff_ffff,
   sendPsn: 0xff_ffff,
@@ -71,6 +88,13 @@ function checkValue(name: Name, value: unknown, local: IpAddress): void {
 }
 
 export function parsePeerAddress(name: string, text: string, local: IpAddress): IpAddress {
+  const peer = parseDestination(name, text, local);
+  if (!peer.isMulticast) return peer;
+  throw invalidArgument(name, `${name} ${peer} is a multicast group.`, "Give the peer's own address.");
+}
+
+/** A peer, or a multicast group. */
+export function parseDestination(name: string, text: string, local: IpAddress): IpAddress {
   const peer = IpAddress.parse(text);
   if (peer === undefined || peer.isUnspecified) {
     throw invalidArgument(name, `${name} is ${JSON.stringify(text)}.`, "Give the peer's IP address or GID.");
@@ -88,6 +112,7 @@ export function parsePeerAddress(name: string, text: string, local: IpAddress): 
 /** Throws an error that names the state or the attribute, unless the change is allowed. */
 export function checkModification(
   qpNumber: number,
+  type: QueuePairType,
   from: QueuePairState,
   attributes: QueuePairAttributes,
   local: IpAddress,
@@ -96,7 +121,7 @@ export function checkModification(
   if (!QUEUE_PAIR_STATES.includes(to)) {
     throw invalidArgument('state', `state is ${JSON.stringify(to)}.`, `Choose from ${QUEUE_PAIR_STATES.join(', ')}.`);
   }
-  const allowed = { ...TRANSITIONS[from], RESET: {}, ...(from === 'RESET' ? {} : { ERR: {} }) };
+  const allowed = { ...TRANSITIONS[type][from], RESET: {}, ...(from === 'RESET' ? {} : { ERR: {} }) };
   const transition: Transition | undefined = allowed[to];
   if (transition === undefined) {
     throw wrongState(qpNumber, from, `go to ${to}`, `From there it can go to ${Object.keys(allowed).join(', ')}.`);

@@ -1,6 +1,12 @@
-import type { VerblineError } from '../errors.js';
+import type { Facts, VerblineError } from '../errors.js';
 import { explainStatus } from '../verbs/explanations.js';
-import type { DeviceEvent, QueuePairAttributes, QueuePairCapacity, QueuePairState } from '../verbs/index.js';
+import type {
+  DeviceEvent,
+  QueuePairAttributes,
+  QueuePairCapacity,
+  QueuePairState,
+  QueuePairType,
+} from '../verbs/index.js';
 import { QUEUE_PAIR_STATES } from '../verbs/queue-pair.js';
 import { COMPLETION_STATUSES } from '../verbs/work.js';
 import { IpAddress } from '../wire/ip-address.js';
@@ -12,7 +18,7 @@ import { ReceiveQueue, ReceiveWork } from './receive-queue.js';
 import { QpState, Status } from './rings/layout.js';
 import type { RingAllocator } from './rings/ring.js';
 import { SendQueue } from './send-queue.js';
-import type { Channel, Lane } from './transport.js';
+import type { Channel, Lane, Route } from './transport.js';
 
 export interface QueuePairListener {
   /** Called before the completions that report the failure appear. */
@@ -27,7 +33,16 @@ export interface QueuePairWatcher {
   onStopped(error: VerblineError | undefined): void;
 }
 
+export interface AddressHandle extends Route {
+  readonly domain: Domain;
+}
+
 export interface QueuePairParts {
+  readonly type: QueuePairType;
+  readonly signalAll: boolean;
+  readonly sharedReceives: ReceiveQueue | undefined;
+  /** Its program's, by number. */
+  readonly addressHandles: ReadonlyMap<number, AddressHandle>;
   readonly domain: Domain;
   readonly capacity: QueuePairCapacity;
   readonly sendCq: EngineCompletionQueue;
@@ -40,7 +55,8 @@ export interface QueuePairParts {
 type Settings = Required<Omit<QueuePairAttributes, 'state'>>;
 
 const initialSettings = (): Settings => ({
-  access: { remoteRead: false, remoteWrite: false },
+  access: { remoteRead: false, remoteWrite: false, remoteAtomic: false },
+  queueKey: 0,
   peerAddress: '',
   peerQpNumber: 0,
   pathMtu: 256,
@@ -57,6 +73,9 @@ const initialSettings = (): Settings => ({
 /** A QP's state and its two queues. Its channel moves the messages. */
 export class EngineQueuePair implements Accessor {
   readonly domain: Domain;
+  readonly type: QueuePairType;
+  /** The multicast groups that it is attached to. */
+  readonly groups = new Set<string>();
   readonly windows = new Set<Grant>();
   readonly sends: SendQueue;
   readonly receives: ReceiveQueue;
@@ -74,6 +93,7 @@ export class EngineQueuePair implements Accessor {
   /** Its own requests that succeeded, and those of its peer that it served. */
   completedWork = 0;
   private holdsReceive = false;
+  private hasLeftSharedReceives = false;
   private draining = false;
 
   constructor(
@@ -81,10 +101,13 @@ export class EngineQueuePair implements Accessor {
     readonly number: number,
     readonly parts: QueuePairParts,
   ) {
-    const { domain, capacity, sendCq, receiveCq, allocate } = parts;
+    const { domain, capacity, sendCq, receiveCq, allocate, sharedReceives } = parts;
+    this.type = parts.type;
     this.domain = domain;
-    this.sends = new SendQueue(this, capacity, sendCq, adapter.memory, allocate);
-    this.receives = new ReceiveQueue(capacity.maxReceives, capacity.maxSegments, adapter.memory, allocate);
+    this.sends = new SendQueue(this, capacity, sendCq, adapter.memory, allocate, parts.signalAll);
+    this.receives =
+      sharedReceives ?? new ReceiveQueue(this, capacity.maxReceives, capacity.maxSegments, adapter.memory, allocate);
+    this.receives.users++;
     domain.users++;
     sendCq.users++;
     receiveCq.users++;
@@ -95,16 +118,19 @@ export class EngineQueuePair implements Accessor {
   }
 
   modify(attributes: QueuePairAttributes): void {
-    checkModification(this.number, this.stateName, attributes, this.adapter.transport.address);
+    checkModification(this.number, this.type, this.stateName, attributes, this.adapter.transport.address);
     const { state: name = this.stateName, access, ...given } = attributes;
     const [from, to] = [this.state, QpState[name]];
     if (to === QpState.ERR) return this.stop(undefined);
     if (to === QpState.RESET) return this.reset();
 
     Object.assign(this.settings, Object.fromEntries(Object.entries(given).filter(([, value]) => value !== undefined)));
-    if (access) this.settings.access = { remoteRead: !!access.remoteRead, remoteWrite: !!access.remoteWrite };
+    if (access) {
+      const { remoteRead, remoteWrite, remoteAtomic } = access;
+      this.settings.access = { remoteRead: !!remoteRead, remoteWrite: !!remoteWrite, remoteAtomic: !!remoteAtomic };
+    }
     if (to === QpState.RTR) {
-      this.settings.peerAddress = `${IpAddress.parse(this.settings.peerAddress)}`;
+      if (this.type !== 'UD') this.settings.peerAddress = `${IpAddress.parse(this.settings.peerAddress)}`;
       this.channel = this.adapter.transport.openChannel(this);
     }
     this.setState(to);
@@ -138,10 +164,11 @@ export class EngineQueuePair implements Accessor {
     this.watcher?.onFirstPacket();
   }
 
-  /** Fills `receive`. Returns false if none is posted. */
+  /** Fills `receive`, unless a message that was dropped has left one there. Returns false if none is posted. */
   takeReceive(): boolean {
+    if (this.holdsReceive) return true;
     if (this.receives.isEmpty) return false;
-    this.receives.take(this.receive, this);
+    this.receives.take(this.receive);
     this.holdsReceive = true;
     return true;
   }
@@ -196,6 +223,8 @@ export class EngineQueuePair implements Accessor {
   destroy(): void {
     this.reset();
     for (const window of this.windows) this.adapter.memory.revoke(window);
+    this.adapter.groups.detachAll(this);
+    this.receives.users--;
     this.domain.users--;
     this.parts.sendCq.users--;
     this.parts.receiveCq.users--;
@@ -206,7 +235,8 @@ export class EngineQueuePair implements Accessor {
     this.channel?.close();
     this.channel = undefined;
     this.sends.reset();
-    this.receives.reset();
+    if (this.parts.sharedReceives === undefined) this.receives.reset();
+    this.hasLeftSharedReceives = false;
     this.settings = initialSettings();
     this.holdsReceive = false;
     this.draining = false;
@@ -221,15 +251,24 @@ export class EngineQueuePair implements Accessor {
 
   private flush(): void {
     this.sends.flush();
-    for (let left = this.receives.ring.mask + 1; left > 0 && (this.holdsReceive || this.takeReceive()); left--) {
-      this.receive.status = Status.WR_FLUSH_ERR;
-      this.completeReceive(false);
+    if (this.parts.sharedReceives === undefined) {
+      for (let left = this.receives.ring.mask + 1; left > 0 && this.takeReceive(); left--) this.flushReceive();
+    } else if (!this.hasLeftSharedReceives) {
+      this.hasLeftSharedReceives = true;
+      if (this.holdsReceive) this.flushReceive();
+      this.parts.listener.onEvent('QP_LAST_WQE_REACHED');
     }
+  }
+
+  private flushReceive(): void {
+    this.receive.status = Status.WR_FLUSH_ERR;
+    this.completeReceive(false);
   }
 
   private announce(status: number, problem: string): VerblineError {
     const { peerAddress, peerQpNumber } = this.settings;
-    const facts = { localAddress: `${this.adapter.transport.address}`, peerAddress, peerQpNumber };
+    const peer: Facts = this.type === 'UD' ? {} : { peerAddress, peerQpNumber };
+    const facts = { localAddress: `${this.adapter.transport.address}`, ...peer };
     const error = explainStatus(COMPLETION_STATUSES[status]!, this.number, problem, facts);
     this.parts.listener.onFailure(error);
     this.setState(QpState.ERR);

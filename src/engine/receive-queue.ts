@@ -1,3 +1,4 @@
+import { checkInteger, invalidArgument } from '../errors.js';
 import { Work } from './completion-queue.js';
 import type { Accessor, MemoryTable } from './memory-table.js';
 import { Access, CompletionOpcode, RECEIVE_WQE, SGE, Status } from './rings/layout.js';
@@ -11,16 +12,21 @@ export class ReceiveWork extends Work {
   refusal: string | undefined = undefined;
 }
 
-/** The engine's end of a receive ring. */
+/** The engine's end of a receive ring: one QP's, or shared. */
 export class ReceiveQueue {
-  readonly ring: Ring;
+  ring: Ring;
+  /** For a shared one: its QPs, and the count of receives below which `onLimit` is called, once. */
+  users = 0;
+  limit = 0;
+  onLimit: (() => void) | undefined = undefined;
   private head = 0;
 
   constructor(
-    capacity: number,
-    private readonly maxSegments: number,
+    readonly owner: Accessor,
+    public capacity: number,
+    readonly maxSegments: number,
     private readonly table: MemoryTable,
-    allocate: RingAllocator,
+    private readonly allocate: RingAllocator,
   ) {
     this.ring = Ring.create(capacity, RECEIVE_WQE.data + maxSegments * SGE.size, allocate);
   }
@@ -29,8 +35,12 @@ export class ReceiveQueue {
     return this.head === this.ring.producer;
   }
 
+  private get count(): number {
+    return (this.ring.producer - this.head) & this.ring.mask;
+  }
+
   /** Moves the oldest receive into `work`. The queue must not be empty. */
-  take(work: ReceiveWork, accessor: Accessor): void {
+  take(work: ReceiveWork): void {
     const { ring } = this;
     const { view } = ring;
     const at = ring.offsetOf(this.head);
@@ -46,9 +56,29 @@ export class ReceiveQueue {
     work.refusal =
       count > this.maxSegments
         ? `it has ${count} segments, but the queue takes ${this.maxSegments}`
-        : work.data.addSegments(this.table, accessor, view, at + RECEIVE_WQE.data, count, Access.LOCAL_WRITE);
+        : work.data.addSegments(this.table, this.owner, view, at + RECEIVE_WQE.data, count, Access.LOCAL_WRITE);
     this.head = ring.next(this.head);
     ring.consumer = this.head;
+    if (this.limit > 0 && this.count < this.limit) {
+      this.limit = 0;
+      this.onLimit!();
+    }
+  }
+
+  setLimit(limit: number): void {
+    this.limit = checkInteger('limit', limit, 0, this.capacity);
+  }
+
+  /** Moves the posted receives to a new ring. Nothing may be posted meanwhile. */
+  resize(capacity: number): void {
+    const { count, limit } = this;
+    if (Math.max(count, limit) > capacity) {
+      const problem = `A shared receive queue with ${count} receives and a limit of ${limit} cannot shrink to ${capacity}.`;
+      throw invalidArgument('maxReceives', problem, 'Give at least as many as both.');
+    }
+    this.ring = this.ring.resized(capacity, this.head, count, this.allocate);
+    this.head = 0;
+    this.capacity = capacity;
   }
 
   /** Drops all receives without completions. */

@@ -9,11 +9,11 @@ class Span {
   length = 0;
 }
 
-const NO_GRANT = new Grant(0, new Domain(), false);
+const NO_GRANT = new Grant(0, new Domain(), 0);
 
 /** A grant that no key names, for bytes that lie in a ring. */
 export function internalGrant(memory: AddressSpace): Grant {
-  const grant = new Grant(0, NO_GRANT.domain, false);
+  const grant = new Grant(0, NO_GRANT.domain, 0);
   grant.memory = memory;
   return grant;
 }

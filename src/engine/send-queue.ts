@@ -1,4 +1,5 @@
-import type { QueuePairCapacity } from '../verbs/index.js';
+import type { QueuePairCapacity, QueuePairType } from '../verbs/index.js';
+import { ATOMIC_BYTES, MASK_24 } from '../wire/roce.js';
 import { LocalMemory } from './address-space.js';
 import { type EngineCompletionQueue, Work } from './completion-queue.js';
 import { LIMITS } from './limits.js';
@@ -14,9 +15,28 @@ const COMPLETION_OPCODES: Record<number, number | undefined> = {
   [WorkOpcode.SEND_IMMEDIATE]: CompletionOpcode.SEND,
   [WorkOpcode.SEND_INVALIDATE]: CompletionOpcode.SEND,
   [WorkOpcode.READ]: CompletionOpcode.READ,
+  [WorkOpcode.COMPARE_SWAP]: CompletionOpcode.COMPARE_SWAP,
+  [WorkOpcode.FETCH_ADD]: CompletionOpcode.FETCH_ADD,
+  [WorkOpcode.ATOMIC_WRITE]: CompletionOpcode.ATOMIC_WRITE,
   [WorkOpcode.INVALIDATE]: CompletionOpcode.INVALIDATE,
   [WorkOpcode.BIND]: CompletionOpcode.BIND,
 };
+
+const setOf = (...opcodes: number[]): number => opcodes.reduce((set, opcode) => set | (1 << opcode), 0);
+const { SEND, SEND_IMMEDIATE, WRITE, WRITE_IMMEDIATE, BIND, INVALIDATE } = WorkOpcode;
+const OPCODES_OF: Record<QueuePairType, number> = {
+  RC: setOf(...Object.values(WorkOpcode)),
+  UC: setOf(SEND, SEND_IMMEDIATE, WRITE, WRITE_IMMEDIATE, BIND, INVALIDATE),
+  UD: setOf(SEND, SEND_IMMEDIATE),
+};
+const ANSWERED = setOf(WorkOpcode.READ, WorkOpcode.COMPARE_SWAP, WorkOpcode.FETCH_ADD, WorkOpcode.ATOMIC_WRITE);
+
+/** The QP that a send queue belongs to. */
+interface Sender extends Accessor {
+  readonly number: number;
+  readonly type: QueuePairType;
+  completedWork: number;
+}
 
 /** A request from the send ring. It is a copy, so its poster cannot change it once it was checked. */
 export class SendWork extends Work {
@@ -25,6 +45,15 @@ export class SendWork extends Work {
   remoteHigh = 0;
   remoteLow = 0;
   remoteKey = 0;
+  /** An atomic's: what to add or to swap in, and what to compare with. */
+  valueHigh = 0;
+  valueLow = 0;
+  compareHigh = 0;
+  compareLow = 0;
+  /** A datagram's destination. */
+  addressHandle = 0;
+  remoteQp = 0;
+  queueKey = 0;
   readonly data = new ScatterList();
   /** Why `status` is not SUCCESS. */
   problem = '';
@@ -35,6 +64,16 @@ export class SendWork extends Work {
 
   get isLocal(): boolean {
     return this.opcode === WorkOpcode.BIND || this.opcode === WorkOpcode.INVALIDATE;
+  }
+
+  /** A read or an atomic: only its own response completes it, and no ACK. */
+  get isAnswered(): boolean {
+    return (ANSWERED & (1 << this.opcode)) !== 0;
+  }
+
+  /** Whether it fetches the value that it found. */
+  get isFetchingAtomic(): boolean {
+    return this.opcode === WorkOpcode.COMPARE_SWAP || this.opcode === WorkOpcode.FETCH_ADD;
   }
 
   refuse(status: number, problem: string): void {
@@ -53,15 +92,21 @@ export class SendQueue {
   private fetched = 0;
   private readonly works: (SendWork | undefined)[] = [];
   private readonly inlineBytes: Grant;
+  private readonly opcodes: number;
+  /** What every request has, beside its own. */
+  private readonly flags: number;
 
   constructor(
-    private readonly owner: Accessor & { readonly number: number; completedWork: number },
+    private readonly owner: Sender,
     private readonly capacity: QueuePairCapacity,
     readonly completions: EngineCompletionQueue,
     private readonly table: MemoryTable,
     allocate: RingAllocator,
+    signalAll: boolean,
   ) {
-    const dataBytes = Math.max(capacity.maxSegments * SGE.size, capacity.maxInlineBytes);
+    this.opcodes = OPCODES_OF[owner.type];
+    this.flags = signalAll ? SendFlag.SIGNALED : 0;
+    const dataBytes = Math.max(capacity.maxSegments * SGE.size, capacity.maxInlineBytes, ATOMIC_BYTES);
     this.ring = Ring.create(capacity.maxSends, SEND_WQE.data + dataBytes, allocate);
     this.inlineBytes = internalGrant(new LocalMemory(this.ring.bytes));
   }
@@ -78,7 +123,7 @@ export class SendQueue {
     work.idLow = view.getInt32(at + SEND_WQE.id, true);
     work.idHigh = view.getInt32(at + SEND_WQE.id + 4, true);
     work.opcode = view.getInt32(at + SEND_WQE.opcode, true);
-    work.flags = view.getInt32(at + SEND_WQE.flags, true);
+    work.flags = view.getInt32(at + SEND_WQE.flags, true) | this.flags;
     const hasImmediate = work.opcode === WorkOpcode.SEND_IMMEDIATE || work.opcode === WorkOpcode.WRITE_IMMEDIATE;
     work.extra = view.getInt32(at + SEND_WQE.extra, !hasImmediate);
     work.remoteLow = view.getInt32(at + SEND_WQE.remoteAddress, true);
@@ -98,16 +143,31 @@ export class SendQueue {
     work.data.clear();
     if (work.completionOpcode < 0) {
       work.refuse(Status.LOC_QP_OP_ERR, `was given the unknown opcode ${work.opcode}`);
+    } else if (!(this.opcodes & (1 << work.opcode))) {
+      const name = Object.entries(WorkOpcode).find(([, opcode]) => opcode === work.opcode)![0];
+      work.refuse(Status.LOC_QP_OP_ERR, `was given a ${name}, which a ${this.owner.type} QP cannot do`);
     } else if (work.opcode === WorkOpcode.BIND) {
       const refusal = this.table.bind(this.owner, this.readBinding(at));
       if (refusal !== undefined) work.refuse(Status.MW_BIND_ERR, `could not bind a window: ${refusal}`);
     } else if (work.opcode === WorkOpcode.INVALIDATE) {
       const refusal = this.table.invalidate(this.owner, work.extra);
       if (refusal !== undefined) work.refuse(Status.LOC_QP_OP_ERR, `could not invalidate a key: ${refusal}`);
+    } else if (work.opcode === WorkOpcode.ATOMIC_WRITE) {
+      work.data.add(this.inlineBytes, at + SEND_WQE.data, ATOMIC_BYTES);
     } else {
       this.findData(work, at);
     }
     work.byteLength = work.data.length;
+    if (work.isFetchingAtomic) this.readAtomic(work, at);
+  }
+
+  /** Copies where the datagram at `index` is to go. */
+  readDestination(work: SendWork, index: number): void {
+    const { view } = this.ring;
+    const at = this.ring.offsetOf(index);
+    work.addressHandle = view.getUint32(at + SEND_WQE.addressHandle, true);
+    work.remoteQp = view.getInt32(at + SEND_WQE.datagramQp, true) & MASK_24;
+    work.queueKey = view.getInt32(at + SEND_WQE.datagramQueueKey, true);
   }
 
   /** Frees the oldest request's slot, and reports it if it is signalled or failed. */
@@ -139,15 +199,16 @@ export class SendQueue {
   private findData(work: SendWork, at: number): void {
     const { view } = this.ring;
     const { maxInlineBytes, maxSegments } = this.capacity;
-    const isRead = work.opcode === WorkOpcode.READ;
-    if (work.flags & SendFlag.INLINE && !isRead) {
-      const length = view.getUint32(at + SEND_WQE.length, true);
+    const isRead = work.isAnswered;
+    const length = view.getUint32(at + SEND_WQE.length, true);
+    const count = view.getUint32(at + SEND_WQE.segmentCount, true);
+    // ibv_wr_set_inline_data sets no flag: it leaves a length, and no segments.
+    if (!isRead && (work.flags & SendFlag.INLINE || (count === 0 && length > 0))) {
       if (length > maxInlineBytes)
         work.refuse(Status.LOC_LEN_ERR, `was given ${length} bytes inline, but takes ${maxInlineBytes}`);
       else work.data.add(this.inlineBytes, at + SEND_WQE.data, length);
       return;
     }
-    const count = view.getUint32(at + SEND_WQE.segmentCount, true);
     if (count > maxSegments) {
       work.refuse(Status.LOC_QP_OP_ERR, `was given ${count} segments, but takes ${maxSegments}`);
       return;
@@ -167,6 +228,20 @@ export class SendQueue {
         `was given a message of ${work.data.length} bytes, but takes ${LIMITS.maxMessageBytes}`,
       );
     }
+  }
+
+  private readAtomic(work: SendWork, at: number): void {
+    const { view } = this.ring;
+    const compares = work.opcode === WorkOpcode.COMPARE_SWAP;
+    const value = at + (compares ? SEND_WQE.atomicSwap : SEND_WQE.atomicOperand);
+    work.valueLow = view.getInt32(value, true);
+    work.valueHigh = view.getInt32(value + 4, true);
+    work.compareLow = compares ? view.getInt32(at + SEND_WQE.atomicOperand, true) : 0;
+    work.compareHigh = compares ? view.getInt32(at + SEND_WQE.atomicOperand + 4, true) : 0;
+    work.remoteKey = view.getInt32(at + SEND_WQE.atomicKey, true);
+    if (work.status === Status.SUCCESS && work.byteLength < ATOMIC_BYTES)
+      work.refuse(Status.LOC_LEN_ERR, `was given ${work.byteLength} bytes for an atomic's result, which has 8`);
+    work.byteLength = ATOMIC_BYTES;
   }
 
   private readBinding(at: number): Binding {

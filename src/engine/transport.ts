@@ -35,6 +35,8 @@ export interface LocalOffer extends Offer {
 export interface ConnectOffer extends LocalOffer {
   retryCount: number;
   timeout: number;
+  /** Default: a free one. */
+  localPort?: number;
 }
 
 export interface HandshakeListener {
@@ -56,12 +58,52 @@ export interface Handshake {
   /** What the QP needs for RTR and for RTS, with this side's depths. */
   attributes(depths: Omit<Offer, 'privateData'>): Record<'RTR' | 'RTS', QueuePairAttributes>;
   accept(offer: LocalOffer): void;
-  reject(privateData: Buffer): void;
+  /** `reason` is one of the InfiniBand connection manager's; by default, that the program refused. */
+  reject(privateData: Buffer, reason?: number): void;
   confirm(): void;
   /** The QP got a packet, which proves that the peer has our reply. */
   noteTraffic(): void;
   /** Ends it, in whatever state it is. `onEnded` follows. */
   close(): void;
+}
+
+/** The UD QP that serves a port of the UDP port space. */
+export interface LookupAnswer {
+  qpNumber: number;
+  queueKey: number;
+  privateData: Buffer;
+}
+
+/** A peer asks for one. Only the first `accept` or `reject` counts. */
+export interface Lookup {
+  readonly localPort: number;
+  readonly peer: Endpoint;
+  readonly privateData: Buffer;
+  /** Called if it got no answer for a minute. */
+  onExpired: (() => void) | undefined;
+  accept(answer: LookupAnswer): void;
+  reject(privateData: Buffer): void;
+}
+
+export interface LookupQuestion {
+  privateData: Buffer;
+  /** Default: a free one. */
+  localPort?: number;
+}
+
+export type LookupCallback = (outcome: LookupAnswer | VerblineError) => void;
+
+export interface PendingLookup {
+  readonly localPort: number;
+  /** Its callback is then never called. */
+  cancel(): void;
+}
+
+/** Where datagrams go: a peer, or a multicast group. */
+export interface Route {
+  readonly peer: IpAddress;
+  /** The largest that gets there. */
+  readonly mtu: number;
 }
 
 export interface PortBinding {
@@ -87,6 +129,12 @@ export interface EngineTransport {
   mtuTo(peer: IpAddress): number;
   listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void, lane?: Lane): PortBinding;
   connect(peer: IpAddress, port: number, offer: ConnectOffer, lane?: Lane): Handshake;
+  listenForLookups(port: number, backlog: number, onLookup: (lookup: Lookup) => void, lane?: Lane): PortBinding;
+  lookUp(peer: IpAddress, port: number, question: LookupQuestion, onDone: LookupCallback, lane?: Lane): PendingLookup;
+  /** Throws if there is none. */
+  routeTo(peer: IpAddress): Route;
+  /** Receives a multicast group's datagrams for the QPs in `adapter.groups`, until the returned function is called. */
+  join(group: IpAddress): () => void;
   /** Handles some of what has arrived. Returns whether there was anything. */
   receive(): boolean;
   /** Sends what the channels have queued. Returns false while the link is too full to take more. */

@@ -1,7 +1,18 @@
 import { constants } from 'node:os';
 import { getSystemErrorName } from 'node:util';
+import { interfaceMtu } from '../os/interface-mtu.js';
+import type { LocalAddress } from '../os/interfaces.js';
 import { ReadinessWatch, waitUntilReadable } from '../os/readiness.js';
-import { AF_INET, AF_INET6, MessageBatch, routeMtu, SLOT_BYTES, SOCKADDR_BYTES, UdpSocket } from '../os/udp-socket.js';
+import {
+  AF_INET,
+  AF_INET6,
+  interfaceIndex,
+  MessageBatch,
+  routeMtu,
+  SLOT_BYTES,
+  SOCKADDR_BYTES,
+  UdpSocket,
+} from '../os/udp-socket.js';
 import { Datagram, PacketBuffer } from '../wire/datagram.js';
 import { IpAddress } from '../wire/ip-address.js';
 import { ROCE_PORT } from '../wire/roce.js';
@@ -36,6 +47,13 @@ function sockaddr(address: IpAddress, port: number, scopeId: number): Buffer {
   return bytes;
 }
 
+/** A multicast group has a socket of its own, since only that tells which group a datagram was for. */
+interface Membership {
+  readonly group: IpAddress;
+  readonly socket: UdpSocket;
+  readonly readiness: ReadinessWatch;
+}
+
 /** The Linux link. Datagrams of one size to one peer leave as one message, which the kernel cuts up. */
 export class BatchedLink implements DatagramLink {
   readonly sourcePort = ROCE_PORT;
@@ -48,6 +66,9 @@ export class BatchedLink implements DatagramLink {
   private readonly outgoing = new Datagram(new PacketBuffer(this.sendBatch.data));
   private readonly incoming = new Datagram(new PacketBuffer(this.receiveBatch.data));
   private readonly undelivered: [peer: IpAddress, code: string][] = [];
+  private readonly scopeId: number;
+  private readonly interfaceName: string;
+  private memberships: Membership[] = [];
   private wake: (() => void) | undefined;
   private maxSegments: number;
   private sendErrors = 0;
@@ -64,10 +85,13 @@ export class BatchedLink implements DatagramLink {
 
   constructor(
     readonly address: IpAddress,
-    private readonly scopeId: number,
-    socketBufferBytes: number,
+    local: LocalAddress | undefined,
+    private readonly socketBufferBytes: number,
   ) {
-    this.socket = new UdpSocket(sockaddr(address, ROCE_PORT, scopeId), socketBufferBytes);
+    this.scopeId = local?.scopeId ?? 0;
+    this.interfaceName = local?.interface ?? '';
+    this.socket = new UdpSocket(sockaddr(address, ROCE_PORT, this.scopeId), socketBufferBytes);
+    if (!address.isV4) this.socket.sendMulticastThrough(interfaceIndex(this.interfaceName));
     this.bufferBytes = this.socket.receiveBufferBytes;
     this.maxSegments = this.socket.canSegment ? MAX_SEGMENTS : 1;
     this.readiness = new ReadinessWatch(this.socket.fd, (failed) => {
@@ -81,7 +105,21 @@ export class BatchedLink implements DatagramLink {
   }
 
   mtuTo(peer: IpAddress): number {
+    if (peer.isMulticast) return interfaceMtu(this.interfaceName);
     return routeMtu(sockaddr(this.address, 0, this.scopeId), sockaddr(peer, ROCE_PORT, this.scopeId));
+  }
+
+  join(group: IpAddress): () => void {
+    const index = interfaceIndex(this.interfaceName);
+    const socket = new UdpSocket(sockaddr(group, ROCE_PORT, index), this.socketBufferBytes, index);
+    const readiness = new ReadinessWatch(socket.fd, () => this.wake?.());
+    if (this.wake) readiness.start();
+    this.memberships.push({ group, socket, readiness });
+    return () => {
+      this.memberships = this.memberships.filter((membership) => membership.socket !== socket);
+      readiness.close();
+      socket.close();
+    };
   }
 
   reserve(peer: IpAddress, length: number, alone: boolean): Datagram | undefined {
@@ -142,28 +180,10 @@ export class BatchedLink implements DatagramLink {
   }
 
   receive(sink: DatagramSink): number {
-    const { receiveBatch, incoming } = this;
-    const messages = this.socket.receive(receiveBatch);
-    if (messages < 0) this.collectErrors();
-    let datagrams = 0;
-    for (let index = 0; index < messages; index++) {
-      const name = receiveBatch.nameOffset(index);
-      readSockaddr(receiveBatch.view, name, incoming.peer);
-      incoming.peerPort = receiveBatch.view.getUint16(name + 2);
-      const length = receiveBatch.receivedBytes(index);
-      const segmentBytes = receiveBatch.controlWord(index) || length;
-      receiveBatch.prepareReceive(index);
-      const end = index * SLOT_BYTES + length;
-      incoming.end = index * SLOT_BYTES;
-      let position = 0;
-      do {
-        incoming.start = incoming.end;
-        incoming.end = Math.min(end, incoming.start + segmentBytes);
-        incoming.ipId = position++;
-        sink.onDatagram(incoming);
-      } while (incoming.end < end);
-      datagrams += position;
-    }
+    const { memberships } = this;
+    let datagrams = this.receiveFrom(this.socket, undefined, sink);
+    for (let index = 0; index < memberships.length; index++)
+      datagrams += this.receiveFrom(memberships[index]!.socket, memberships[index]!.group, sink);
     if (this.undelivered.length > 0) {
       for (const [peer, code] of this.undelivered.splice(0)) sink.onUndelivered(peer, code);
       datagrams++;
@@ -180,6 +200,10 @@ export class BatchedLink implements DatagramLink {
     this.wake = wake;
     if (wake) this.readiness.start();
     else this.readiness.stop();
+    for (const { readiness } of this.memberships) {
+      if (wake) readiness.start();
+      else readiness.stop();
+    }
   }
 
   pause(timeoutMs: number): void {
@@ -191,6 +215,34 @@ export class BatchedLink implements DatagramLink {
     this.readiness.close();
     this.socket.close();
     for (const batch of [this.sendBatch, this.receiveBatch, this.errorBatch]) batch.release();
+  }
+
+  private receiveFrom(socket: UdpSocket, group: IpAddress | undefined, sink: DatagramSink): number {
+    const { receiveBatch, incoming } = this;
+    const messages = socket.receive(receiveBatch);
+    if (messages < 0) this.collectErrors();
+    incoming.group = group;
+    let datagrams = 0;
+    for (let index = 0; index < messages; index++) {
+      const name = receiveBatch.nameOffset(index);
+      readSockaddr(receiveBatch.view, name, incoming.peer);
+      incoming.peerPort = receiveBatch.view.getUint16(name + 2);
+      const length = receiveBatch.receivedBytes(index);
+      const segmentBytes = receiveBatch.controlWord(index) || length;
+      receiveBatch.prepareReceive(index);
+      if (group !== undefined && incoming.peer.equals(this.address)) continue;
+      const end = index * SLOT_BYTES + length;
+      incoming.end = index * SLOT_BYTES;
+      let position = 0;
+      do {
+        incoming.start = incoming.end;
+        incoming.end = Math.min(end, incoming.start + segmentBytes);
+        incoming.ipId = position++;
+        sink.onDatagram(incoming);
+      } while (incoming.end < end);
+      datagrams += position;
+    }
+    return datagrams;
   }
 
   private giveUpOnMessage(errno: number): void {

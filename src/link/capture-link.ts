@@ -59,7 +59,8 @@ export class CaptureLink extends LinkWrapper {
     const isPacket = readHeaders(datagram.buffer.view, datagram.start, datagram.end, this.headers);
     const ipId = isPacket ? Math.max(0, solveIpId(datagram, this.address)) : 0;
     if (!(isPacket && this.sentToSelf.delete(icrcOf(datagram)))) {
-      this.record(datagram, { source: datagram.peer, sourcePort: datagram.peerPort, destination: this.address, ipId });
+      const destination = datagram.group ?? this.address;
+      this.record(datagram, { source: datagram.peer, sourcePort: datagram.peerPort, destination, ipId });
     }
     this.sink.onDatagram(datagram);
   }

@@ -22,6 +22,8 @@ export interface DatagramLink {
   counters(): Record<string, number>;
   /** The largest IP packet that reaches `peer`. Throws a system error if there is no route. */
   mtuTo(peer: IpAddress): number;
+  /** Receives what other addresses send to a multicast group, until the returned function is called. */
+  join(group: IpAddress): () => void;
   /**
    * Room for the next datagram, or undefined while the link is full. It is sent only if `commit` follows.
    * With `alone`, its IPv4 ID is 0.

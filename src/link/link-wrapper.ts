@@ -32,6 +32,10 @@ export abstract class LinkWrapper implements DatagramLink, DatagramSink {
     return this.inner.mtuTo(peer);
   }
 
+  join(group: IpAddress): () => void {
+    return this.inner.join(group);
+  }
+
   flush(): void {
     this.inner.flush();
   }

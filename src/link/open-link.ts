@@ -39,8 +39,8 @@ export function mtuOf(local: LocalAddress): number {
 }
 
 async function bind(address: IpAddress, socketBuffer: number): Promise<DatagramLink> {
-  const local = address.isV4 ? undefined : interfaceOf(address);
-  if (linkKind() === 'batched') return new BatchedLink(address, local?.scopeId ?? 0, socketBuffer);
+  const local = interfaceOf(address);
+  if (linkKind() === 'batched') return new BatchedLink(address, local, socketBuffer);
   const { PortableLink } = await import('./portable-link.js');
   return PortableLink.open(address, local?.scopeId ? `%${local.interface}` : '', socketBuffer);
 }

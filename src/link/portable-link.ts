@@ -1,6 +1,7 @@
 import { createSocket, type Socket } from 'node:dgram';
 import { once } from 'node:events';
 import { MessageChannel, type MessagePort, receiveMessageOnPort, Worker } from 'node:worker_threads';
+import { VerblineError } from '../errors.js';
 import { Datagram, PacketBuffer } from '../wire/datagram.js';
 import { IpAddress } from '../wire/ip-address.js';
 import { MAX_PACKET_BYTES, ROCE_PORT } from '../wire/roce.js';
@@ -79,6 +80,13 @@ export class PortableLink implements DatagramLink {
 
   mtuTo(peer: IpAddress): number {
     return assumedMtu(peer.isLoopback);
+  }
+
+  join(): never {
+    throw new VerblineError('RDMA_UNSUPPORTED', {
+      problem: 'The portable link cannot join multicast groups.',
+      nextStep: 'Run on Linux, with native calls allowed.',
+    });
   }
 
   reserve(peer: IpAddress, length: number): Datagram | undefined {

@@ -14,13 +14,18 @@ const UDP_LEVEL = 17;
 const UDP_SEGMENT = 103;
 
 type SocketOption = readonly [level: number, name: number];
+const SO_REUSEADDR: SocketOption = [1, 2];
 const SO_SNDBUF: SocketOption = [1, 7];
 const SO_RCVBUF: SocketOption = [1, 8];
 const UDP_NO_CHECK6_RX: SocketOption = [UDP_LEVEL, 102];
 const UDP_GRO: SocketOption = [UDP_LEVEL, 104];
-const IP_OPTIONS: Record<number, Record<'mtuDiscover' | 'receiveErrors' | 'mtu', SocketOption>> = {
-  [AF_INET]: { mtuDiscover: [0, 10], receiveErrors: [0, 11], mtu: [0, 14] },
-  [AF_INET6]: { mtuDiscover: [41, 23], receiveErrors: [41, 25], mtu: [41, 24] },
+const IPV6_MULTICAST_IF: SocketOption = [41, 17];
+const IP_OPTIONS: Record<
+  number,
+  Record<'mtuDiscover' | 'receiveErrors' | 'mtu' | 'join' | 'allGroups', SocketOption>
+> = {
+  [AF_INET]: { mtuDiscover: [0, 10], receiveErrors: [0, 11], mtu: [0, 14], join: [0, 42], allGroups: [0, 49] },
+  [AF_INET6]: { mtuDiscover: [41, 23], receiveErrors: [41, 25], mtu: [41, 24], join: [41, 42], allGroups: [41, 29] },
 };
 
 /** Room for a `sockaddr_in` or a `sockaddr_in6`. */
@@ -32,6 +37,7 @@ const MMSGHDR = { name: 0, nameBytes: 8, iov: 16, iovCount: 24, control: 32, con
 /** What one `mmsghdr` points to. */
 const EXTRAS = { iov: 0, iovBytes: 8, name: 16, control: 48, size: 128 };
 const CONTROL_ROOM = EXTRAS.size - EXTRAS.control;
+const GROUP_REQ = { interface: 0, group: 8, size: 136 };
 const CMSG = { length: 0, level: 8, type: 12, data: 16 };
 
 const calls = lazy(() => {
@@ -42,6 +48,7 @@ const calls = lazy(() => {
     connect: libc.func('int connect(int, const void *, uint32_t)'),
     setsockopt: libc.func('int setsockopt(int, int, int, const void *, uint32_t)'),
     getsockopt: libc.func('int getsockopt(int, int, int, void *, void *)'),
+    interfaceIndex: libc.func('uint32_t if_nametoindex(const char *)'),
     sendmmsg: libc.func('int sendmmsg(int, uintptr_t, uint32_t, int)'),
     recvmmsg: libc.func('int recvmmsg(int, uintptr_t, uint32_t, int, uintptr_t)'),
   };
@@ -57,10 +64,15 @@ function getOption(fd: number, [level, name]: SocketOption): number {
   return value[0]!;
 }
 
-function openBound(sockaddr: Buffer, prepare: (fd: number) => void): number {
+export function interfaceIndex(name: string): number {
+  return calls().interfaceIndex(name) as number;
+}
+
+function openBound(sockaddr: Buffer, prepare: (fd: number) => void, isShared = false): number {
   const fd = calls().socket(sockaddr.readUInt16LE(0), SOCK_DGRAM_NONBLOCK_CLOEXEC, 0) as number;
   if (fd < 0) throw systemError('socket');
   try {
+    if (isShared) setOption(fd, SO_REUSEADDR, 1);
     if (calls().bind(fd, sockaddr, SOCKADDR_BYTES) !== 0) throw systemError('bind');
     prepare(fd);
   } catch (error) {
@@ -68,6 +80,16 @@ function openBound(sockaddr: Buffer, prepare: (fd: number) => void): number {
     throw error;
   }
   return fd;
+}
+
+function joinGroup(fd: number, group: Buffer, index: number): void {
+  const { join, allGroups } = IP_OPTIONS[group.readUInt16LE(0)]!;
+  const request = Buffer.alloc(GROUP_REQ.size);
+  request.writeUInt32LE(index, GROUP_REQ.interface);
+  group.copy(request, GROUP_REQ.group);
+  if (calls().setsockopt(fd, ...join, request, request.length) !== 0) throw systemError('setsockopt');
+  // Otherwise it also hears the group on interfaces where only other sockets have joined.
+  setOption(fd, allGroups, 0);
 }
 
 /** The MTU of the route between two socket addresses. It sends nothing, and throws if there is no route. */
@@ -159,13 +181,16 @@ export class UdpSocket {
   readonly canSegment: boolean;
   private readonly calls = calls();
 
-  constructor(sockaddr: Buffer, bufferBytes: number) {
+  /** With `groupInterface`, an index, the address is a multicast group to join there, beside other sockets. */
+  constructor(sockaddr: Buffer, bufferBytes: number, groupInterface?: number) {
     const family = sockaddr.readUInt16LE(0);
     const options = IP_OPTIONS[family]!;
-    this.fd = openBound(sockaddr, (fd) => {
+    const prepare = (fd: number): void => {
       // On an unconnected socket this makes the IPv4 ID predictable, which the ICRC needs.
       if (!setOption(fd, options.mtuDiscover, PMTUDISC_DO)) throw systemError('setsockopt');
-    });
+      if (groupInterface !== undefined) joinGroup(fd, sockaddr, groupInterface);
+    };
+    this.fd = openBound(sockaddr, prepare, groupInterface !== undefined);
     setOption(this.fd, options.receiveErrors, 1);
     setOption(this.fd, SO_RCVBUF, bufferBytes);
     setOption(this.fd, SO_SNDBUF, bufferBytes);
@@ -174,6 +199,11 @@ export class UdpSocket {
     if (family === AF_INET6) setOption(this.fd, UDP_NO_CHECK6_RX, 1);
     this.canSegment = setOption(this.fd, [UDP_LEVEL, UDP_SEGMENT], 0);
     this.receiveBufferBytes = getOption(this.fd, SO_RCVBUF);
+  }
+
+  /** For IPv6. IPv4 multicast leaves through the interface of the socket's address by itself. */
+  sendMulticastThrough(index: number): void {
+    setOption(this.fd, IPV6_MULTICAST_IF, index);
   }
 
   /** Returns how many messages left (0 if the socket is full), or minus the errno for the first. */

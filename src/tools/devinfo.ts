@@ -13,6 +13,9 @@ const LIMIT_LABELS: Record<keyof DeviceLimits, string> = {
   maxRegions: 'max_mr',
   maxMessageBytes: 'max_msg_sz',
   maxReadDepth: 'max_qp_rd_atom',
+  maxAddressHandles: 'max_ah',
+  maxSharedReceiveQueues: 'max_srq',
+  maxMulticastGroups: 'max_mcast_grp',
 };
 
 const line = (depth: number, label: string, value: string | number) =>
@@ -36,7 +39,7 @@ function describePort(port: PortInfo, verbose: boolean): string[] {
 /** A device, laid out as `ibv_devinfo` does. */
 export function describeDevice(device: DeviceInfo, verbose: boolean): string {
   const details = [
-    line(1, 'memory_windows', device.features.memoryWindows ? 'type 2' : 'none'),
+    line(1, 'memory_windows', device.features.memoryWindows ? 'types 1 and 2' : 'none'),
     ...Object.entries(LIMIT_LABELS).map(([key, label]) => line(1, label, device.limits[key as keyof DeviceLimits])),
   ];
   return [

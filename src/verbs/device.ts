@@ -40,7 +40,11 @@ export interface DeviceLimits {
   /** Regions and windows together. */
   readonly maxRegions: number;
   readonly maxMessageBytes: number;
+  /** Reads and atomics together. */
   readonly maxReadDepth: number;
+  readonly maxAddressHandles: number;
+  readonly maxSharedReceiveQueues: number;
+  readonly maxMulticastGroups: number;
 }
 
 export interface PortInfo {
@@ -68,7 +72,16 @@ export interface DeviceInfo {
 
 /** An asynchronous event, by libibverbs' `IBV_EVENT_*` name. */
 export interface DeviceEvent {
-  readonly type: 'CQ_ERR' | 'QP_FATAL' | 'QP_REQ_ERR' | 'QP_ACCESS_ERR' | 'COMM_EST' | 'SQ_DRAINED' | 'DEVICE_FATAL';
+  readonly type:
+    | 'CQ_ERR'
+    | 'QP_FATAL'
+    | 'QP_REQ_ERR'
+    | 'QP_ACCESS_ERR'
+    | 'COMM_EST'
+    | 'SQ_DRAINED'
+    | 'QP_LAST_WQE_REACHED'
+    | 'SRQ_LIMIT_REACHED'
+    | 'DEVICE_FATAL';
   readonly qpNumber?: number;
   readonly completionQueue?: CompletionQueue;
   readonly error?: VerblineError;

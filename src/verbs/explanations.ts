@@ -10,7 +10,7 @@ const NEXT_STEPS: Partial<Record<CompletionStatus, string>> = {
   LOC_ACCESS_ERR:
     'Check the key, range and rights that the peer was given, and that they were not revoked before it had finished.',
   MW_BIND_ERR:
-    'Bind a free window inside a region of the same domain that allows window binds, and local writes if the window is writable.',
+    'Bind a window (of type 2 only while it is free) inside a region of the same domain that allows window binds, and local writes if the window is writable.',
   BAD_RESP_ERR: 'Check that both ends use the same path MTU.',
   REM_INV_REQ_ERR:
     "Check that the peer's receives are large enough, that its QP allows the operation, and that both ends agree on the path MTU and the read depth.",

@@ -10,6 +10,7 @@ export type {
   QueuePairCapacity,
   QueuePairOptions,
   QueuePairState,
+  QueuePairType,
 } from './queue-pair.js';
 export type * from './resource.js';
 export type {

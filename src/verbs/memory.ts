@@ -9,7 +9,10 @@ export interface Allocation extends Resource {
 /** What a peer may do. */
 export interface RemoteAccess {
   remoteRead?: boolean;
+  /** Also allows atomic writes. */
   remoteWrite?: boolean;
+  /** Fetch-and-add, and compare-and-swap. */
+  remoteAtomic?: boolean;
 }
 
 export interface RegionOptions extends RemoteAccess {

@@ -8,6 +8,10 @@ import type { ReceiveRequest, WorkRequest } from './work.js';
 export const QUEUE_PAIR_STATES = ['RESET', 'INIT', 'RTR', 'RTS', 'SQD', 'SQE', 'ERR'] as const;
 export type QueuePairState = (typeof QUEUE_PAIR_STATES)[number];
 
+/** Reliable connected, unreliable connected, and unreliable datagram. */
+export const QUEUE_PAIR_TYPES = ['RC', 'UC', 'UD'] as const;
+export type QueuePairType = (typeof QUEUE_PAIR_TYPES)[number];
+
 export const PATH_MTUS = [256, 512, 1024, 2048, 4096] as const;
 export type PathMtu = (typeof PATH_MTUS)[number];
 
@@ -33,6 +37,8 @@ export interface QueuePairAttributes {
   state?: QueuePairState;
   /** To INIT; default: none. */
   access?: RemoteAccess;
+  /** UD, to INIT: the Q_Key that datagrams for this QP must carry. */
+  queueKey?: number;
   /** To RTR: the peer's IP address, or its GID written as one. */
   peerAddress?: string;
   /** To RTR. */

@@ -14,14 +14,15 @@ type Bytes = readonly [offset: number, length: number];
 
 const IDS = { localId: [0, 0, 32], remoteId: [4, 0, 32] } as const;
 
+const serviceId = (at: number) =>
+  ({ serviceIdHigh: [at, 0, 32], portSpace: [at + 4, 0, 16], port: [at + 6, 0, 16] }) as const;
+
 const LAYOUTS = {
   request: {
     attribute: 0x10,
     numbers: {
       localId: IDS.localId,
-      serviceIdHigh: [8, 0, 32],
-      portSpace: [12, 0, 16],
-      port: [14, 0, 16],
+      ...serviceId(8),
       qpNumber: [32, 0, 24],
       responderResources: [35, 0, 8],
       initiatorDepth: [39, 0, 8],
@@ -63,6 +64,22 @@ const LAYOUTS = {
   ready: { attribute: 0x14, numbers: IDS, bytes: {} },
   disconnect: { attribute: 0x15, numbers: { ...IDS, remoteQpNumber: [8, 0, 24] }, bytes: {} },
   disconnected: { attribute: 0x16, numbers: IDS, bytes: {} },
+  lookup: {
+    attribute: 0x17,
+    numbers: { requestId: [0, 0, 32], partitionKey: [4, 0, 16], ...serviceId(8) },
+    bytes: { privateData: [16, 216] },
+  },
+  answer: {
+    attribute: 0x18,
+    numbers: {
+      requestId: [0, 0, 32],
+      status: [4, 0, 8],
+      qpNumber: [8, 0, 24],
+      ...serviceId(12),
+      queueKey: [20, 0, 32],
+    },
+    bytes: { privateData: [96, 136] },
+  },
 } as const satisfies Record<
   string,
   { attribute: number; numbers: Record<string, Field>; bytes: Record<string, Bytes> }
@@ -70,13 +87,16 @@ const LAYOUTS = {
 
 type Layouts = typeof LAYOUTS;
 
-/** The specification's REQ, MRA, REJ, REP, RTU, DREQ and DREP. "Local" always means the message's sender. */
+/** The specification's REQ, MRA, REJ, REP, RTU, DREQ, DREP, SIDR_REQ and SIDR_REP. "Local" means the sender. */
 export type CmKind = keyof Layouts;
 
 export type CmMessage<Kind extends CmKind = CmKind> = {
   [K in Kind]: { kind: K; transactionId: bigint } & Record<keyof Layouts[K]['numbers'], number> &
     Record<keyof Layouts[K]['bytes'], Buffer>;
 }[Kind];
+
+/** Those that belong to a connection. */
+export type ConnectionMessage = CmMessage<Exclude<CmKind, 'lookup' | 'answer'>>;
 
 /** What a reject or a request to wait is about. */
 export const About = { REQUEST: 0, REPLY: 1, OTHER: 2 } as const;
@@ -93,7 +113,12 @@ export const RejectReason = {
   CONSUMER: 28,
 } as const;
 
+export const LookupStatus = { FOUND: 0, UNSUPPORTED: 1, REJECTED: 2 } as const;
+
 export const TCP_PORT_SPACE = 0x0106;
+export const UDP_PORT_SPACE = 0x0111;
+/** The Q_Key that rdma_cm gives the QPs and multicast groups of the UDP port space. */
+export const UDP_QUEUE_KEY = 0x0123_4567;
 
 export function encodeCm(message: CmMessage): Buffer {
   const { attribute, numbers, bytes } = LAYOUTS[message.kind];

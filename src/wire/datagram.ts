@@ -33,6 +33,8 @@ export class Datagram {
   peerPort = 0;
   /** The IPv4 ID that it will leave with; for a received one, a guess. */
   ipId = 0;
+  /** The multicast group that a received one was sent to. */
+  group: IpAddress | undefined = undefined;
 
   constructor(public buffer: PacketBuffer) {}
 
@@ -52,6 +54,7 @@ export class Datagram {
     const bytes = Buffer.from(this.buffer.bytes.subarray(this.start, this.end));
     const copy = Datagram.of(bytes, this.peer.clone(), this.peerPort);
     copy.ipId = this.ipId;
+    copy.group = this.group;
     return copy;
   }
 }

@@ -87,7 +87,7 @@ function multiply(left: number, right: number): number {
  */
 export function solveIpId(datagram: Datagram, local: IpAddress): number {
   const stored = datagram.buffer.view.getInt32(datagram.end - ICRC_BYTES, true);
-  const difference = stored ^ computeIcrc(datagram, datagram.peer, datagram.peerPort, local);
+  const difference = stored ^ computeIcrc(datagram, datagram.peer, datagram.peerPort, datagram.group ?? local);
   if (!local.isV4) return difference === 0 ? 0 : -1;
   if (difference === 0) return datagram.ipId;
   const bytesFromId = IPV4_HEADER_BYTES - 4 + UDP_HEADER_BYTES + datagram.length - ICRC_BYTES;

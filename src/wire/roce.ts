@@ -5,12 +5,17 @@ export const ICRC_BYTES = 4;
 const BTH_BYTES = 12;
 const DETH_BYTES = 8;
 const RETH_BYTES = 16;
+const ATOMIC_ETH_BYTES = 28;
+/** What an atomic works on. */
+export const ATOMIC_BYTES = 8;
 const DEFAULT_PKEY = 0xffff;
 
 /** PSNs and QP numbers have 24 bits. */
 export const MASK_24 = 0xff_ffff;
 /** The QP of the connection manager. */
 export const MANAGEMENT_QP = 1;
+/** The destination of a packet to a multicast group. */
+export const MULTICAST_QP = 0xff_ffff;
 /** More than any packet's headers, payload and ICRC. */
 export const MAX_PACKET_BYTES = 4096 + 64;
 
@@ -38,11 +43,19 @@ export const Opcode = {
   READ_RESPONSE_LAST: 0x0f,
   READ_RESPONSE_ONLY: 0x10,
   ACKNOWLEDGE: 0x11,
+  ATOMIC_ACKNOWLEDGE: 0x12,
+  COMPARE_SWAP: 0x13,
+  FETCH_ADD: 0x14,
   SEND_LAST_INVALIDATE: 0x16,
   SEND_ONLY_INVALIDATE: 0x17,
+  ATOMIC_WRITE: 0x1d,
   UD_SEND_ONLY: 0x64,
+  UD_SEND_ONLY_IMMEDIATE: 0x65,
   CONGESTION_NOTICE: 0x81,
 } as const;
+
+/** UC has RC's sends and writes, with this added to their opcodes. */
+export const UC_OPCODES = 0x20;
 
 /** What an opcode means, and which headers follow its BTH. */
 export const Trait = {
@@ -58,9 +71,15 @@ export const Trait = {
   RETH: 1 << 9,
   AETH: 1 << 10,
   DETH: 1 << 11,
+  /** Compare-and-swap or fetch-and-add, with an AtomicETH. */
+  ATOMIC: 1 << 12,
+  ATOMIC_RESULT: 1 << 13,
+  ATOMIC_WRITE: 1 << 14,
+  UC: 1 << 15,
 } as const;
 
 const { FIRST, LAST, SEND, WRITE, READ, READ_RESPONSE, ACKNOWLEDGE, IMMEDIATE, INVALIDATE, RETH, AETH, DETH } = Trait;
+const { ATOMIC, ATOMIC_RESULT, ATOMIC_WRITE, UC } = Trait;
 const ONLY = FIRST | LAST;
 
 const TRAITS = new Int32Array(256);
@@ -87,14 +106,25 @@ for (const [opcode, traits] of [
   [Opcode.READ_RESPONSE_LAST, READ_RESPONSE | LAST | AETH],
   [Opcode.READ_RESPONSE_ONLY, READ_RESPONSE | ONLY | AETH],
   [Opcode.ACKNOWLEDGE, ACKNOWLEDGE | ONLY | AETH],
+  [Opcode.ATOMIC_ACKNOWLEDGE, ACKNOWLEDGE | ONLY | AETH | ATOMIC_RESULT],
+  [Opcode.COMPARE_SWAP, ATOMIC | ONLY],
+  [Opcode.FETCH_ADD, ATOMIC | ONLY],
+  [Opcode.ATOMIC_WRITE, ATOMIC_WRITE | ONLY | RETH],
   [Opcode.UD_SEND_ONLY, SEND | ONLY | DETH],
+  [Opcode.UD_SEND_ONLY_IMMEDIATE, SEND | ONLY | DETH | IMMEDIATE],
 ] as const) {
   TRAITS[opcode] = traits;
   HEADER_BYTES[opcode]! +=
     (traits & DETH ? DETH_BYTES : 0) +
     (traits & RETH ? RETH_BYTES : 0) +
+    (traits & ATOMIC ? ATOMIC_ETH_BYTES : 0) +
+    (traits & ATOMIC_RESULT ? ATOMIC_BYTES : 0) +
     (traits & (AETH | IMMEDIATE | INVALIDATE) ? 4 : 0);
   OPCODE_BY_TRAITS.set(traits & ~(RETH | AETH), opcode);
+}
+for (let opcode = Opcode.SEND_FIRST; opcode <= Opcode.WRITE_ONLY_IMMEDIATE; opcode++) {
+  TRAITS[UC_OPCODES + opcode] = TRAITS[opcode]! | UC;
+  HEADER_BYTES[UC_OPCODES + opcode] = HEADER_BYTES[opcode]!;
 }
 
 /** The opcode for an operation, a position in its message and an ending, such as `SEND | LAST | IMMEDIATE`. */
@@ -135,11 +165,16 @@ export class RoceHeaders {
   /** DETH. */
   queueKey = 0;
   sourceQp = 0;
-  /** RETH. */
+  /** RETH; the first three also AtomicETH. */
   addressHigh = 0;
   addressLow = 0;
   remoteKey = 0;
   messageBytes = 0;
+  /** AtomicETH: what to add or to swap in. AtomicAckETH: what was there. */
+  valueHigh = 0;
+  valueLow = 0;
+  compareHigh = 0;
+  compareLow = 0;
   /** AETH. */
   syndrome = 0;
   msn = 0;
@@ -195,6 +230,7 @@ export function readHeaders(view: DataView, start: number, end: number, out: Roc
   } else if (traits & (IMMEDIATE | INVALIDATE)) {
     out.extra = view.getInt32(at);
   }
+  if (traits & (ATOMIC | ATOMIC_RESULT)) readAtomicHeader(view, at, out);
   out.payloadStart = start + HEADER_BYTES[opcode]!;
   out.payloadBytes = payloadBytes;
   return true;
@@ -223,7 +259,35 @@ export function writeHeaders(view: DataView, start: number, headers: RoceHeaders
   }
   if (traits & AETH) view.setInt32(at, (headers.syndrome << 24) | headers.msn);
   else if (traits & (IMMEDIATE | INVALIDATE)) view.setInt32(at, headers.extra);
+  if (traits & (ATOMIC | ATOMIC_RESULT)) writeAtomicHeader(view, at, headers);
   const payloadStart = start + HEADER_BYTES[opcode]!;
   if (pad !== 0) view.setInt32(payloadStart + (payloadBytes & ~3), 0);
   return payloadStart;
+}
+
+/** `at` is the end of the BTH. */
+function readAtomicHeader(view: DataView, at: number, out: RoceHeaders): void {
+  const isResult = out.opcode === Opcode.ATOMIC_ACKNOWLEDGE;
+  const value = at + (isResult ? 4 : 12);
+  out.valueHigh = view.getInt32(value);
+  out.valueLow = view.getInt32(value + 4);
+  if (isResult) return;
+  out.addressHigh = view.getInt32(at);
+  out.addressLow = view.getInt32(at + 4);
+  out.remoteKey = view.getInt32(at + 8);
+  out.compareHigh = view.getInt32(at + 20);
+  out.compareLow = view.getInt32(at + 24);
+}
+
+function writeAtomicHeader(view: DataView, at: number, headers: RoceHeaders): void {
+  const isResult = headers.opcode === Opcode.ATOMIC_ACKNOWLEDGE;
+  const value = at + (isResult ? 4 : 12);
+  view.setInt32(value, headers.valueHigh);
+  view.setInt32(value + 4, headers.valueLow);
+  if (isResult) return;
+  view.setInt32(at, headers.addressHigh);
+  view.setInt32(at + 4, headers.addressLow);
+  view.setInt32(at + 8, headers.remoteKey);
+  view.setInt32(at + 20, headers.compareHigh);
+  view.setInt32(at + 24, headers.compareLow);
 }

@@ -115,7 +115,7 @@ test('an overrun completion queue says so, and fails its QPs', async (t) => {
 test('objects close after their users, and not before', async (t) => {
   const { device, domain, cq, qp, region } = await side(t);
   await refuses(() => cq.close(), 'RDMA_BUSY', /work queues/);
-  await refuses(() => domain.close(), 'RDMA_BUSY', /2 QPs, regions or windows/);
+  await refuses(() => domain.close(), 'RDMA_BUSY', /2 QPs, regions, windows/);
   const waiting = refuses(() => cq.wait(), 'RDMA_CLOSED', /completion queue/);
   for (const resource of [qp, qp, region, cq, domain]) await resource[Symbol.asyncDispose]();
   await waiting;

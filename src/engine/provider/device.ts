@@ -146,7 +146,9 @@ export class ProviderDevice implements Device, Owner {
           error: this.queuePairs.get(notice.qpNumber)?.knownFailure,
         });
         break;
-      default:
+      case 'request':
+      case 'established':
+      case 'ended':
         this.connections.onNotice(notice);
     }
   }

@@ -85,7 +85,7 @@ export class ProviderDomain extends EngineResource implements ProtectionDomain {
       number,
       capacity,
       new Ring(sendRing),
-      new Ring(receiveRing),
+      new Ring(receiveRing!),
       forget,
     );
     this.queuePairs.set(number, queuePair);

@@ -21,6 +21,13 @@ export const SEND_WQE = {
   extra: 20,
   remoteAddress: 24,
   remoteKey: 32,
+  /** What to add, or to compare with. */
+  atomicOperand: 32,
+  atomicSwap: 40,
+  atomicKey: 48,
+  datagramQp: 24,
+  datagramQueueKey: 28,
+  addressHandle: 36,
   bindAddress: 24,
   bindLength: 32,
   bindRegionKey: 40,
@@ -29,7 +36,7 @@ export const SEND_WQE = {
   bindAccess: 52,
   length: 184,
   segmentCount: 196,
-  /** The segments, or the inline bytes. */
+  /** The segments, the inline bytes, or an atomic write's value. */
   data: 208,
 } as const;
 
@@ -47,7 +54,9 @@ export const CQE = {
   byteLength: 20,
   extra: 24,
   qpNumber: 28,
+  sourceQp: 32,
   flags: 36,
+  serviceLevel: 44,
   port: 46,
   size: 48,
 } as const;
@@ -58,9 +67,12 @@ export const WorkOpcode = {
   SEND: 2,
   SEND_IMMEDIATE: 3,
   READ: 4,
+  COMPARE_SWAP: 5,
+  FETCH_ADD: 6,
   INVALIDATE: 7,
   BIND: 8,
   SEND_INVALIDATE: 9,
+  ATOMIC_WRITE: 15,
 } as const;
 
 export const SendFlag = { FENCE: 1, SIGNALED: 2, SOLICITED: 4, INLINE: 8 } as const;
@@ -69,15 +81,29 @@ export const CompletionOpcode = {
   SEND: 0,
   WRITE: 1,
   READ: 2,
+  COMPARE_SWAP: 3,
+  FETCH_ADD: 4,
   BIND: 5,
   INVALIDATE: 6,
+  ATOMIC_WRITE: 9,
   RECEIVE: 128,
   RECEIVE_WRITE: 129,
 } as const;
 
-export const CompletionFlag = { IMMEDIATE: 2, INVALIDATED: 8 } as const;
+export const CompletionFlag = { NETWORK_HEADER: 1, IMMEDIATE: 2, INVALIDATED: 8 } as const;
 
-export const Access = { LOCAL_WRITE: 1, REMOTE_WRITE: 2, REMOTE_READ: 4, WINDOW_BIND: 16, ZERO_BASED: 32 } as const;
+/** What RoCE adapters put in a UD completion's service level. UCX depends on it. */
+export const PacketType = { IPV6: 1, IPV4: 2 } as const;
+
+export const Access = {
+  LOCAL_WRITE: 1,
+  REMOTE_WRITE: 2,
+  REMOTE_READ: 4,
+  REMOTE_ATOMIC: 8,
+  WINDOW_BIND: 16,
+  ZERO_BASED: 32,
+  ON_DEMAND: 64,
+} as const;
 
 export const Status = Object.fromEntries(COMPLETION_STATUSES.map((name, number) => [name, number])) as Record<
   CompletionStatus,

@@ -38,6 +38,20 @@ export class Ring {
     this.mask = this.view.getInt32(RING.indexMask, true);
   }
 
+  /** A ring for `capacity` entries, whose first are `count` of this one's from `first` on. */
+  resized(capacity: number, first: number, count: number, allocate: RingAllocator): Ring {
+    const elementBytes = 1 << this.log2ElementBytes;
+    const ring = Ring.create(capacity, elementBytes, allocate);
+    for (let index = 0; index < count; index++) {
+      const at = this.offsetOf((first + index) & this.mask);
+      this.bytes.copy(ring.bytes, ring.offsetOf(index), at, at + elementBytes);
+    }
+    ring.producer = count;
+    ring.status = this.status;
+    ring.armed = this.armed;
+    return ring;
+  }
+
   offsetOf(index: number): number {
     return RING.data + (index << this.log2ElementBytes);
   }

@@ -1,6 +1,6 @@
 import { VerblineError } from '../../errors.js';
 import type { Endpoint } from '../../verbs/index.js';
-import { RejectReason } from '../../wire/cm.js';
+import { LookupStatus, RejectReason } from '../../wire/cm.js';
 
 const REASONS: Record<number, string> = {
   [RejectReason.NO_RESOURCES]: 'it has no resources left',
@@ -27,6 +27,22 @@ export function rejectedError(peer: Endpoint, reason: number, privateData: Buffe
     problem: `${peer.address} port ${peer.port} rejected the connection: ${REASONS[reason] ?? `reason ${reason}`}.`,
     nextStep: "Check that it is the right service and that it allows this address; the peer's log may say more.",
     facts: { ...factsOf(peer), reason, privateData: privateData.toString('hex') },
+  });
+}
+
+export function lookupRefusedError(peer: Endpoint, status: number, privateData: Buffer): VerblineError {
+  if (status === LookupStatus.UNSUPPORTED) {
+    return new VerblineError('RDMA_NO_LISTENER', {
+      problem: `${peer.address} has an RDMA device, but nothing answers lookups on its port ${peer.port}.`,
+      nextStep: 'Start the server, or give the port that it listens on.',
+      facts: { ...factsOf(peer), status },
+    });
+  }
+  const why = status === LookupStatus.REJECTED ? REASONS[RejectReason.CONSUMER] : `status ${status}`;
+  return new VerblineError('RDMA_REJECTED', {
+    problem: `${peer.address} port ${peer.port} rejected the lookup: ${why}.`,
+    nextStep: "Check that it is the right service and that it allows this address; the peer's log may say more.",
+    facts: { ...factsOf(peer), status, privateData: privateData.toString('hex') },
   });
 }
 

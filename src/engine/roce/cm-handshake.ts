@@ -27,9 +27,9 @@ export interface HandshakeHost {
 type State = 'requesting' | 'replied' | 'offered' | 'accepting' | 'established' | 'disconnecting' | 'ended';
 
 /** A message is sent again after the first time, then after twice as long, and so on until the last. */
-const CONNECT_PATIENCE = { firstMs: 250, totalMs: 10_000 };
+export const CONNECT_PATIENCE = { firstMs: 250, totalMs: 10_000 };
 const DISCONNECT_PATIENCE = { firstMs: 100, totalMs: 1500 };
-const SLOWEST_RESEND_MS = 1000;
+export const SLOWEST_RESEND_MS = 1000;
 /** How long a program may take to answer a request, at either end; the code is about 69 s. */
 const DECISION_TIMEOUT_CODE = 24;
 /** What we tell the peer: about a second for each of its 15 tries. */
@@ -127,7 +127,7 @@ export class CmHandshake implements Handshake {
       // Each side announces the first PSN that it expects, not the first that it sends.
       RTR: {
         state: 'RTR',
-        access: { remoteWrite: true, remoteRead: responderResources > 0 },
+        access: { remoteWrite: true, remoteRead: responderResources > 0, remoteAtomic: responderResources > 0 },
         peerAddress: this.peer.address,
         peerQpNumber: this.peerQpNumber,
         pathMtu: PATH_MTUS[mtuCode - 1],
@@ -153,9 +153,9 @@ export class CmHandshake implements Handshake {
     this.sendUntilAnswered({ kind: 'reply', ...this.identity(), ...offer, ...fields }, CONNECT_PATIENCE);
   }
 
-  reject(privateData: Buffer): void {
-    if (this.state === 'offered') this.refuse(About.REQUEST, RejectReason.CONSUMER, undefined, privateData);
-    else if (this.state === 'replied') this.refuse(About.REPLY, RejectReason.CONSUMER, undefined, privateData);
+  reject(privateData: Buffer, reason: number = RejectReason.CONSUMER): void {
+    if (this.state === 'offered') this.refuse(About.REQUEST, reason, undefined, privateData);
+    else if (this.state === 'replied') this.refuse(About.REPLY, reason, undefined, privateData);
   }
 
   confirm(): void {

@@ -1,11 +1,10 @@
-import { errorCode } from '../../errors.js';
 import type { DatagramLink } from '../../link/datagram-link.js';
-import { limitError, noRouteError } from '../../verbs/explanations.js';
 import { PATH_MTUS } from '../../verbs/queue-pair.js';
 import {
   About,
   CM_QUEUE_KEY,
   type CmMessage,
+  type ConnectionMessage,
   decodeCm,
   decodeGid,
   decodeIpHeader,
@@ -19,13 +18,13 @@ import { MANAGEMENT_QP, MASK_24, Opcode, ROCE_PORT } from '../../wire/roce.js';
 import type { Adapter } from '../adapter.js';
 import type { Alarms } from '../alarms.js';
 import type { ConnectOffer, Handshake, Lane, PortBinding } from '../transport.js';
-import { guidFor, pathMtuFor } from './addressing.js';
-import { portInUseError, replacedError } from './cm-errors.js';
+import { guidFor, pathMtuFor, routeTo } from './addressing.js';
+import { replacedError } from './cm-errors.js';
 import { CmHandshake, type HandshakeHost } from './cm-handshake.js';
+import { LookupService } from './lookup-service.js';
 import type { PacketWriter } from './packet-writer.js';
+import { PortTable } from './port-table.js';
 
-const FIRST_FREE_PORT = 32_768;
-const FREE_PORTS = 28_232;
 /** Ended connections that are remembered, so that a late copy of a request does not start another. */
 const MAX_REMEMBERED = 4096;
 /** The least that headers take, over IPv4: a peer's MTU is refused only if it cannot fit at all. */
@@ -49,7 +48,8 @@ export class CmService implements HandshakeHost {
   readonly alarms: Alarms;
   readonly isPortable: boolean;
   readonly random: () => number;
-  private readonly listeners = new Map<number, Listener>();
+  readonly lookups = new LookupService(this);
+  private readonly listeners = new PortTable<Listener>(this);
   private readonly byLocalId = new Map<number, CmHandshake>();
   private readonly byRemoteId = new Map<string, CmHandshake>();
   private readonly byPeerQp = new Map<string, CmHandshake>();
@@ -75,21 +75,13 @@ export class CmService implements HandshakeHost {
   }
 
   listen(wantedPort: number, backlog: number, onRequest: Listener['onRequest'], lane: Lane | undefined): PortBinding {
-    const port = wantedPort || this.freePort();
-    if (this.listeners.has(port)) throw portInUseError(`${this.address}`, port);
-    this.listeners.set(port, { backlog, lane, pending: new Set(), onRequest });
-    return { port, close: () => void this.listeners.delete(port) };
+    return this.listeners.bind(wantedPort, { backlog, lane, pending: new Set(), onRequest });
   }
 
   connect(peer: IpAddress, port: number, offer: ConnectOffer, lane: Lane | undefined): Handshake {
-    let linkMtu: number;
-    try {
-      linkMtu = this.link.mtuTo(peer);
-    } catch (error) {
-      throw noRouteError(`${this.address}`, `${peer}`, errorCode(error));
-    }
-    const handshake = new CmHandshake(this, peer, port, this.freePort(), lane);
-    handshake.sendRequest(offer, PATH_MTUS.indexOf(pathMtuFor(linkMtu)) + 1);
+    const { mtu } = routeTo(this.link, peer);
+    const handshake = new CmHandshake(this, peer, port, offer.localPort || this.listeners.freePort(), lane);
+    handshake.sendRequest(offer, PATH_MTUS.indexOf(mtu) + 1);
     return handshake;
   }
 
@@ -97,6 +89,10 @@ export class CmService implements HandshakeHost {
   handleMad(mad: Buffer, peer: IpAddress): boolean {
     const message = decodeCm(mad);
     if (message === undefined) return false;
+    if (message.kind === 'lookup' || message.kind === 'answer') {
+      this.lookups.handle(message, peer);
+      return true;
+    }
     if (message.kind === 'request') {
       this.handleRequest(message, peer);
       return true;
@@ -115,10 +111,12 @@ export class CmService implements HandshakeHost {
   laneOf(mad: Buffer, peer: IpAddress): Lane | undefined {
     const message = decodeCm(mad);
     if (message === undefined) return undefined;
+    if (message.kind === 'lookup' || message.kind === 'answer') return this.lookups.laneOf(message);
     return (message.kind === 'request' ? this.listeners.get(message.port) : this.find(message, peer))?.lane;
   }
 
   noteUndelivered(peer: IpAddress, code: string): void {
+    this.lookups.noteUndelivered(peer, code);
     for (const handshake of this.byLocalId.values())
       if (handshake.peerAddress.equals(peer)) handshake.noteUndelivered(code);
   }
@@ -165,7 +163,7 @@ export class CmService implements HandshakeHost {
   }
 
   private find(
-    { localId: remoteId, remoteId: localId }: Exclude<CmMessage, { kind: 'request' }>,
+    { localId: remoteId, remoteId: localId }: Exclude<ConnectionMessage, { kind: 'request' }>,
     peer: IpAddress,
   ): CmHandshake | undefined {
     // A peer that gives up before our reply cannot name our id.
@@ -214,7 +212,7 @@ export class CmService implements HandshakeHost {
 
   private reject(
     peer: IpAddress,
-    { transactionId, localId: remoteId }: CmMessage,
+    { transactionId, localId: remoteId }: ConnectionMessage,
     localId: number,
     about: number,
     reason: number,
@@ -230,14 +228,5 @@ export class CmService implements HandshakeHost {
       info: NO_BYTES,
       privateData: NO_BYTES,
     });
-  }
-
-  private freePort(): number {
-    const start = this.random();
-    for (let step = 0; step < FREE_PORTS; step++) {
-      const port = FIRST_FREE_PORT + ((start + step) % FREE_PORTS);
-      if (!this.listeners.has(port)) return port;
-    }
-    throw limitError('listeners on free ports', FREE_PORTS);
   }
 }

@@ -11,6 +11,12 @@ export class RoceCounters {
   rnrNaksReceived = 0;
   duplicateRequests = 0;
   outOfSequenceRequests = 0;
+  /** UC and UD messages that were dropped: no receive was posted; a packet was lost; or it was too long, or not allowed. */
+  unreceivedMessages = 0;
+  incompleteMessages = 0;
+  refusedMessages = 0;
+  /** UD messages above the MTU, which complete and are not sent. */
+  oversizeDatagrams = 0;
   /** Too short or long, of another version, or with an opcode that we do not know. */
   malformedPackets = 0;
   icrcErrors = 0;

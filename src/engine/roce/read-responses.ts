@@ -9,9 +9,13 @@ export class PendingRead {
   offset = 0;
   msn = 0;
   isRepeat = false;
+  /** Whether it is a fetching atomic, whose answer is this value. */
+  hasValue = false;
+  valueHigh = 0;
+  valueLow = 0;
 }
 
-/** The reads that were accepted and are not yet fully answered, in order. */
+/** The reads and atomics that were accepted and are not yet fully answered, in order. */
 export class ReadResponses {
   private readonly pending: PendingRead[] = [];
   private readonly spare: PendingRead[] = [];
@@ -35,6 +39,7 @@ export class ReadResponses {
     const read = this.spare.at(-1)!;
     read.data.clear();
     read.offset = 0;
+    read.hasValue = false;
     return read;
   }
 
@@ -63,10 +68,13 @@ export class ReadResponses {
       const left = read.data.length - read.offset;
       const isLast = left <= path.mtu;
       const continuing = isLast ? Opcode.READ_RESPONSE_LAST : Opcode.READ_RESPONSE_MIDDLE;
-      const starting = isLast ? Opcode.READ_RESPONSE_ONLY : Opcode.READ_RESPONSE_FIRST;
+      const only = read.hasValue ? Opcode.ATOMIC_ACKNOWLEDGE : Opcode.READ_RESPONSE_ONLY;
+      const starting = isLast ? only : Opcode.READ_RESPONSE_FIRST;
       const headers = writer.begin(path, read.offset === 0 ? starting : continuing, read.psn);
       headers.syndrome = Syndrome.ACK;
       headers.msn = read.msn;
+      headers.valueHigh = read.valueHigh;
+      headers.valueLow = read.valueLow;
       const outcome = writer.send(path, read.data, read.offset, isLast ? left : path.mtu);
       if (outcome !== Outcome.SENT) return outcome;
       read.offset += path.mtu;

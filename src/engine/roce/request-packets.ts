@@ -1,5 +1,5 @@
 // A work request's packets.
-import { MASK_24, Opcode, opcodeFor, Trait } from '../../wire/roce.js';
+import { ATOMIC_BYTES, MASK_24, Opcode, opcodeFor, Trait, type UC_OPCODES } from '../../wire/roce.js';
 import { SendFlag, TWO_TO_32, WorkOpcode } from '../rings/layout.js';
 import type { SendWork } from '../send-queue.js';
 import type { PacketWriter, Path } from './packet-writer.js';
@@ -27,11 +27,12 @@ export function sendDataPacket(
   work: SendWork,
   sequence: number,
   ackRequest: boolean,
+  service: 0 | typeof UC_OPCODES,
 ): number {
   const offset = (sequence - work.firstSequence) * path.mtu;
   const isLast = sequence + 1 === work.endSequence;
   const position = (offset === 0 ? FIRST : 0) | (isLast ? LAST : 0);
-  const headers = writer.begin(path, DATA_OPCODES[work.opcode * 4 + position]!, sequence & MASK_24);
+  const headers = writer.begin(path, service + DATA_OPCODES[work.opcode * 4 + position]!, sequence & MASK_24);
   headers.ackRequest = ackRequest;
   headers.solicited = isLast && (work.flags & SendFlag.SOLICITED) !== 0 && work.opcode !== WorkOpcode.WRITE;
   headers.addressHigh = work.remoteHigh;
@@ -53,6 +54,22 @@ export function sendReadRequest(writer: PacketWriter, path: Path, work: SendWork
   headers.remoteKey = work.remoteKey;
   headers.messageBytes = Math.min(work.byteLength - offset, (to - from) * path.mtu);
   return writer.send(path);
+}
+
+export function sendAtomicRequest(writer: PacketWriter, path: Path, work: SendWork): number {
+  const isWrite = work.opcode === WorkOpcode.ATOMIC_WRITE;
+  const fetching = work.opcode === WorkOpcode.FETCH_ADD ? Opcode.FETCH_ADD : Opcode.COMPARE_SWAP;
+  const headers = writer.begin(path, isWrite ? Opcode.ATOMIC_WRITE : fetching, work.firstSequence & MASK_24);
+  headers.ackRequest = true;
+  headers.addressHigh = work.remoteHigh;
+  headers.addressLow = work.remoteLow;
+  headers.remoteKey = work.remoteKey;
+  headers.messageBytes = ATOMIC_BYTES;
+  headers.valueHigh = work.valueHigh;
+  headers.valueLow = work.valueLow;
+  headers.compareHigh = work.compareHigh;
+  headers.compareLow = work.compareLow;
+  return writer.send(path, work.data, 0, isWrite ? ATOMIC_BYTES : 0);
 }
 
 /** An empty write with a PSN that the peer has passed. It is not carried out, and every responder answers it with an ACK. */

@@ -2,13 +2,14 @@ import { hexKey } from '../../verbs/explanations.js';
 import { MASK_24, psnDistance, type RoceHeaders, rnrDelayMs, Syndrome, Trait, timeoutMs } from '../../wire/roce.js';
 import type { Alarm, Alarms } from '../alarms.js';
 import type { EngineQueuePair } from '../queue-pair.js';
-import { QpState, SendFlag, Status, WorkOpcode } from '../rings/layout.js';
+import { CompletionOpcode, QpState, SendFlag, Status, WorkOpcode } from '../rings/layout.js';
 import { MEMORY_GONE } from '../scatter-list.js';
 import type { SendQueue, SendWork } from '../send-queue.js';
+import { storeValue } from './atomics.js';
 import type { RoceCounters } from './counters.js';
 import type { Pacer } from './pacer.js';
 import { Outcome, PACKETS_PER_TURN, type PacketWriter, type Path, packetCount } from './packet-writer.js';
-import { sendDataPacket, sendProbe, sendReadRequest } from './request-packets.js';
+import { sendAtomicRequest, sendDataPacket, sendProbe, sendReadRequest } from './request-packets.js';
 
 const NEVER = Number.POSITIVE_INFINITY;
 const RNR_FOR_EVER = 7;
@@ -31,7 +32,7 @@ export class Requester {
   /** The ring index of the request that `next` belongs to. */
   private cursor: number;
   private sinceAckRequest = 0;
-  /** The sequence ranges of the open read requests, oldest first. */
+  /** The sequence ranges of the open read requests and atomics, oldest first. */
   private readonly readStarts: number[] = [];
   private readonly readEnds: number[] = [];
   /** Set from going back until something more has arrived: further signs of that loss are old news. */
@@ -73,7 +74,7 @@ export class Requester {
         return false;
       }
       if (this.next < work.endSequence) {
-        const outcome = work.opcode === WorkOpcode.READ ? this.requestRead(work) : this.sendData(work);
+        const outcome = work.isAnswered ? this.requestAnswer(work) : this.sendData(work);
         if (outcome === MUST_WAIT) return false;
         if (outcome === Outcome.LINK_FULL) return true;
         if (outcome === Outcome.MEMORY_GONE)
@@ -89,8 +90,8 @@ export class Requester {
   handleResponse(headers: RoceHeaders, packet: Buffer): void {
     const sequence = this.acked + psnDistance(headers.psn, this.acked & MASK_24);
     const { syndrome } = headers;
-    if (headers.traits & Trait.READ_RESPONSE) {
-      if (sequence >= this.acked && sequence < this.sentEnd) this.takeReadResponse(sequence, headers, packet);
+    if (headers.traits & (Trait.READ_RESPONSE | Trait.ATOMIC_RESULT)) {
+      if (sequence >= this.acked && sequence < this.sentEnd) this.takeAnswer(sequence, headers, packet);
     } else if (syndrome <= Syndrome.ACK) {
       if (sequence < this.sentEnd) this.takeAck(sequence + 1);
     } else if (sequence >= this.acked && sequence < this.sentEnd) {
@@ -111,8 +112,8 @@ export class Requester {
     if (this.qp.state !== QpState.RTS) return false;
     if (work.flags & SendFlag.FENCE && this.readEnds.length > 0) return false;
     this.sends.start(work, index);
-    if (work.opcode === WorkOpcode.READ && this.qp.settings.initiatorDepth === 0) {
-      work.refuse(Status.LOC_QP_OP_ERR, 'was given a read, but its initiator depth is 0');
+    if (work.status === Status.SUCCESS && work.isAnswered && this.qp.settings.initiatorDepth === 0) {
+      work.refuse(Status.LOC_QP_OP_ERR, `was given ${nameOf(work)}, but its initiator depth is 0`);
     }
     work.firstSequence = this.assignedEnd;
     if (!work.isLocal) this.assignedEnd += packetCount(work.byteLength, this.path.mtu);
@@ -129,7 +130,7 @@ export class Requester {
       inFlight + 1 >= window ||
       this.sinceAckRequest >= window >> 2 ||
       (this.next + 1 === work.endSequence && !this.isFollowedByData());
-    const outcome = sendDataPacket(this.writer, this.path, work, this.next, ackRequest);
+    const outcome = sendDataPacket(this.writer, this.path, work, this.next, ackRequest, 0);
     if (outcome === Outcome.SENT) this.noteSent(this.next + 1, ackRequest);
     return outcome;
   }
@@ -138,18 +139,21 @@ export class Requester {
   private isFollowedByData(): boolean {
     const index = this.sends.ring.next(this.cursor);
     const work = this.sends.at(index);
-    if (work === undefined || work.isLocal || work.opcode === WorkOpcode.READ) return false;
+    if (work === undefined || work.isLocal || work.isAnswered) return false;
     return (work.started || this.start(work, index)) && work.status === Status.SUCCESS;
   }
 
-  private requestRead(work: SendWork): number {
+  private requestAnswer(work: SendWork): number {
     const { next, pacer } = this;
     // Pieces end at fixed places, because a responder repeats only what lies inside a read that it has seen.
     const end = Math.min(work.endSequence, next + pacer.readPiece - ((next - work.firstSequence) % pacer.readPiece));
     const isNew = next === this.sentEnd;
     if (isNew && this.readEnds.length >= this.qp.settings.initiatorDepth) return MUST_WAIT;
     if (next > this.acked && end - this.acked > pacer.window) return MUST_WAIT;
-    const outcome = sendReadRequest(this.writer, this.path, work, next, end);
+    const outcome =
+      work.opcode === WorkOpcode.READ
+        ? sendReadRequest(this.writer, this.path, work, next, end)
+        : sendAtomicRequest(this.writer, this.path, work);
     if (outcome !== Outcome.SENT) return outcome;
     if (isNew) {
       this.readStarts.push(next);
@@ -190,7 +194,7 @@ export class Requester {
     }
   }
 
-  private takeReadResponse(sequence: number, headers: RoceHeaders, packet: Buffer): void {
+  private takeAnswer(sequence: number, headers: RoceHeaders, packet: Buffer): void {
     if (!this.acknowledge(sequence)) {
       if (!this.isRecovering) this.goBack();
       return;
@@ -198,17 +202,22 @@ export class Requester {
     if (this.qp.state === QpState.ERR) return;
     const work = this.sends.at(this.sends.head)!;
     const offset = (sequence - work.firstSequence) * this.path.mtu;
-    const length = Math.min(this.path.mtu, work.byteLength - offset);
+    const length = work.opcode === WorkOpcode.READ ? Math.min(this.path.mtu, work.byteLength - offset) : 0;
+    const hasValue = (headers.traits & Trait.ATOMIC_RESULT) !== 0;
     // The opcode's place in the message is not checked: responders differ in how they resume a read.
-    if (work.opcode !== WorkOpcode.READ) {
-      this.qp.failSend(Status.BAD_RESP_ERR, 'got a read response to a request that is no read');
+    if (!work.isAnswered || hasValue !== work.isFetchingAtomic) {
+      this.qp.failSend(Status.BAD_RESP_ERR, `got ${hasValue ? 'an atomic' : 'a read'} response to ${nameOf(work)}`);
     } else if (headers.payloadBytes !== length) {
       this.qp.failSend(
         Status.BAD_RESP_ERR,
         `got a read response of ${headers.payloadBytes} bytes in place of ${length}`,
       );
-    } else if (!work.data.scatter(offset, packet, headers.payloadStart, length, sequence + 1 === work.endSequence)) {
-      this.qp.failSend(Status.LOC_PROT_ERR, `could not finish a read: ${MEMORY_GONE}`);
+    } else if (
+      hasValue
+        ? !storeValue(work.data, headers.valueHigh, headers.valueLow)
+        : !work.data.scatter(offset, packet, headers.payloadStart, length, sequence + 1 === work.endSequence)
+    ) {
+      this.qp.failSend(Status.LOC_PROT_ERR, `could not finish ${nameOf(work)}: ${MEMORY_GONE}`);
     } else {
       if (sequence + 1 === this.readEnds[0]) {
         this.readStarts.shift();
@@ -286,10 +295,8 @@ export class Requester {
       work.status = Status.WR_FLUSH_ERR;
       sends.completeHead();
     }
-    const isRemote = work.opcode === WorkOpcode.READ || work.opcode <= WorkOpcode.WRITE_IMMEDIATE;
-    const request = isRemote
-      ? `a ${work.opcode === WorkOpcode.READ ? 'read' : 'write'} of ${work.byteLength} bytes with key ${hexKey(work.remoteKey)}`
-      : `a send of ${work.byteLength} bytes`;
+    const key = work.completionOpcode === CompletionOpcode.SEND ? '' : ` with key ${hexKey(work.remoteKey)}`;
+    const request = `${nameOf(work)} of ${work.byteLength} bytes${key}`;
     if (syndrome === Syndrome.REMOTE_ACCESS_ERROR)
       this.qp.failSend(Status.REM_ACCESS_ERR, `was denied access for ${request}`);
     else if (syndrome === Syndrome.INVALID_REQUEST)
@@ -340,6 +347,12 @@ export class Requester {
     const waited = `${this.timeouts} tries of ${Number(timeoutMs(timeout).toPrecision(2))} ms`;
     this.qp.failSend(Status.RETRY_EXC_ERR, `got no acknowledgement in ${waited}${hint ? `: ${hint}` : ''}`);
   }
+}
+
+function nameOf({ completionOpcode, isAnswered }: SendWork): string {
+  if (completionOpcode === CompletionOpcode.READ) return 'a read';
+  if (isAnswered) return 'an atomic';
+  return completionOpcode === CompletionOpcode.WRITE ? 'a write' : 'a send';
 }
 
 const UNDELIVERED_HINTS: Record<string, string> = {

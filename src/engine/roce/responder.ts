@@ -1,24 +1,25 @@
-import { MASK_24, Opcode, psnDistance, type RoceHeaders, Syndrome, Trait } from '../../wire/roce.js';
+import { ATOMIC_BYTES, MASK_24, Opcode, psnDistance, type RoceHeaders, Syndrome, Trait } from '../../wire/roce.js';
 import { LIMITS } from '../limits.js';
-import type { Claim, MemoryTable } from '../memory-table.js';
 import type { EngineQueuePair } from '../queue-pair.js';
-import { Access, CompletionFlag, CompletionOpcode, Status } from '../rings/layout.js';
-import { MEMORY_GONE, ScatterList } from '../scatter-list.js';
+import { Access } from '../rings/layout.js';
+import { MEMORY_GONE } from '../scatter-list.js';
+import { applyAtomic, SavedResults } from './atomics.js';
 import type { RoceCounters } from './counters.js';
 import { Outcome, type PacketWriter, type Path, packetCount } from './packet-writer.js';
-import { ReadResponses } from './read-responses.js';
+import { Placement, type Refuser } from './placement.js';
+import { type PendingRead, ReadResponses } from './read-responses.js';
 
-const { FIRST, LAST, SEND, WRITE, READ, IMMEDIATE, INVALIDATE } = Trait;
+const { LAST, READ, ATOMIC, ATOMIC_WRITE } = Trait;
+/** The requests that have a response of their own. */
+const ANSWERED = READ | ATOMIC | ATOMIC_WRITE;
 const NONE = -1;
 /** An ACK further back than this would soon look like one from the future. */
 const MAX_ACK_LAG = 1 << 22;
 
-const claim: Claim = { key: 0, addressHigh: 0, addressLow: 0, length: 0 };
-
 /** The receiving half of a reliable connection. It owes at most one ACK or NAK, which leaves in the QP's next turn. */
-export class Responder {
+export class Responder implements Refuser {
   private expectedPsn: number;
-  /** The newest request that is no read. An ACK for a read's PSN could make Linux complete it without its data. */
+  /** The newest request that is no read or atomic. An ACK for one of those could make Linux complete it without its data. */
   private ackPsn: number;
   private msn = 0;
   /** The syndrome that is owed, or NONE. */
@@ -30,12 +31,9 @@ export class Responder {
   private fatalSyndrome = NONE;
   private isHalted = false;
   private hasHeard = false;
-  /** SEND or WRITE between a message's first packet and its last, else 0. */
-  private operation = 0;
-  private offset = 0;
-  private readonly target = new ScatterList();
+  private savedResults: SavedResults | undefined = undefined;
+  private readonly placement: Placement;
   private readonly reads: ReadResponses;
-  private readonly memory: MemoryTable;
 
   constructor(
     private readonly qp: EngineQueuePair,
@@ -46,7 +44,7 @@ export class Responder {
     this.expectedPsn = qp.settings.receivePsn;
     this.ackPsn = (this.expectedPsn - 1) & MASK_24;
     this.reads = new ReadResponses(path, writer);
-    this.memory = qp.adapter.memory;
+    this.placement = new Placement(qp, path.mtu, this);
   }
 
   handleRequest(headers: RoceHeaders, packet: Buffer): void {
@@ -62,6 +60,7 @@ export class Responder {
     } else if (distance < 0) {
       this.counters.duplicateRequests++;
       if (headers.traits & READ) this.repeatRead(headers, distance);
+      else if (headers.traits & ANSWERED) this.repeatAtomic(headers);
       else if (this.owed === NONE) this.owe(Syndrome.ACK);
     } else {
       this.counters.outOfSequenceRequests++;
@@ -89,20 +88,30 @@ export class Responder {
     if (this.owed !== NONE && !this.sendOwed()) this.qp.wake();
   }
 
+  refuse(syndrome: number, status: number, problem: string): false {
+    // Earlier reads were in order, and get one more turn to be answered.
+    this.reads.transmit();
+    this.fatalSyndrome = syndrome;
+    this.owed = syndrome;
+    this.qp.failReceive(status, problem, syndrome === Syndrome.REMOTE_ACCESS_ERROR ? 'QP_ACCESS_ERR' : 'QP_REQ_ERR');
+    return false;
+  }
+
+  refuseForNow(psn: number): false {
+    this.lastDroppedPsn = psn;
+    this.gapReported = true;
+    this.owe(Syndrome.RNR_NAK | this.qp.settings.minRnrTimer);
+    return false;
+  }
+
   private execute(headers: RoceHeaders, packet: Buffer): void {
-    const { traits, payloadBytes } = headers;
-    const { mtu } = this.path;
-    const operation = traits & (SEND | WRITE | READ);
-    if (this.operation !== (traits & FIRST ? 0 : operation)) {
-      this.refuseInvalid(`got opcode ${headers.opcode} ${this.operation ? 'inside another' : 'outside any'} message`);
-    } else if (traits & LAST ? payloadBytes > mtu : payloadBytes !== mtu) {
-      this.refuseInvalid(`got a packet of ${payloadBytes} bytes that does not fit its path MTU of ${mtu}`);
-    } else if (operation === READ) {
-      this.startRead(headers);
-    } else {
-      if (traits & FIRST) this.offset = 0;
-      if (!(operation === SEND ? this.placeSend(headers, packet) : this.placeWrite(headers, packet))) return;
-      this.operation = traits & LAST ? 0 : operation;
+    const { traits } = headers;
+    if (!this.placement.admits(headers)) return;
+    if (traits & ANSWERED) {
+      if (!(traits & READ ? this.startRead(headers) : this.runAtomic(headers, packet))) return;
+      if (psnDistance(this.expectedPsn, this.ackPsn) >>> 0 > MAX_ACK_LAG)
+        this.ackPsn = (this.expectedPsn - MAX_ACK_LAG) & MASK_24;
+    } else if (this.placement.place(headers, packet)) {
       if (traits & LAST) this.countMessage();
       this.ackPsn = headers.psn;
       this.accept(1);
@@ -115,77 +124,49 @@ export class Responder {
     this.qp.completedWork++;
   }
 
-  private placeSend(headers: RoceHeaders, packet: Buffer): boolean {
-    const { traits, payloadBytes } = headers;
-    const { receive } = this.qp;
-    if (traits & FIRST && !this.takeReceive(headers)) return false;
-    if (receive.refusal !== undefined) {
-      return this.refuse(
-        Syndrome.REMOTE_OPERATION_ERROR,
-        Status.LOC_PROT_ERR,
-        `cannot use its next receive: ${receive.refusal}`,
-      );
-    }
-    if (this.offset + payloadBytes > receive.data.length) {
-      const size = `${traits & LAST ? '' : 'more than '}${this.offset + payloadBytes}`;
-      const problem = `got a message of ${size} bytes, but its next receive holds ${receive.data.length}`;
-      return this.refuse(Syndrome.INVALID_REQUEST, Status.LOC_LEN_ERR, problem);
-    }
-    if (!receive.data.scatter(this.offset, packet, headers.payloadStart, payloadBytes, (traits & LAST) !== 0)) {
-      return this.refuse(
-        Syndrome.REMOTE_OPERATION_ERROR,
-        Status.LOC_PROT_ERR,
-        `could not fill a receive: ${MEMORY_GONE}`,
-      );
-    }
-    this.offset += payloadBytes;
-    if (traits & INVALIDATE) {
-      const refusal = this.memory.invalidate(this.qp, headers.extra);
-      if (refusal !== undefined) return this.refuseAccess(`refused to invalidate a key for its peer: ${refusal}`);
-    }
-    if (traits & LAST) this.completeReceive(CompletionOpcode.RECEIVE, headers);
+  private mayAnswer(request: string, right: string, isAllowed: boolean | undefined): boolean {
+    if (!isAllowed) return this.placement.refuseInvalid(`got ${request}, but does not allow remote ${right}`);
+    if (this.qp.settings.responderResources === 0)
+      return this.placement.refuseInvalid(`got ${request}, but has no responder resources`);
+    // The agreed depth is not enforced, because Linux rounds it up.
+    if (this.reads.count < 2 * LIMITS.maxReadDepth) return true;
+    return this.placement.refuseInvalid(`got more than ${LIMITS.maxReadDepth} reads and atomics at once`);
+  }
+
+  private startRead(headers: RoceHeaders): boolean {
+    if (!this.mayAnswer('a read', 'reads', this.qp.settings.access.remoteRead)) return false;
+    const refusal = this.queueRead(headers, false);
+    if (refusal !== undefined) return this.placement.refuseAccess(`refused a read: ${refusal}`);
+    this.accept(packetCount(headers.messageBytes, this.path.mtu));
     return true;
   }
 
-  private placeWrite(headers: RoceHeaders, packet: Buffer): boolean {
-    const { traits, payloadBytes } = headers;
-    const { target } = this;
-    if (traits & FIRST) {
-      if (!this.qp.settings.access.remoteWrite)
-        return this.refuseInvalid('got a write, but does not allow remote writes');
-      target.clear();
-      const refusal = this.claim(target, headers, Access.REMOTE_WRITE);
-      if (refusal !== undefined) return this.refuseAccess(`refused a write: ${refusal}`);
-    }
-    const end = this.offset + payloadBytes;
-    if (traits & LAST ? end !== target.length : end >= target.length) {
-      return this.refuseInvalid(`got a write whose packets do not add up to its ${target.length} bytes`);
-    }
-    if (traits & IMMEDIATE && !this.takeReceive(headers)) return false;
-    if (!target.scatter(this.offset, packet, headers.payloadStart, payloadBytes, (traits & LAST) !== 0)) {
-      return this.refuseAccess(`refused the rest of a write: ${MEMORY_GONE}`);
-    }
-    this.offset = end;
-    if (traits & IMMEDIATE) this.completeReceive(CompletionOpcode.RECEIVE_WRITE, headers);
-    return true;
-  }
+  private runAtomic(headers: RoceHeaders, packet: Buffer): boolean {
+    const { placement } = this;
+    const { remoteAtomic, remoteWrite } = this.qp.settings.access;
+    const fetches = (headers.traits & ATOMIC) !== 0;
+    if (!this.mayAnswer('an atomic', fetches ? 'atomics' : 'writes', fetches ? remoteAtomic : remoteWrite))
+      return false;
+    if (headers.addressLow % ATOMIC_BYTES !== 0)
+      return placement.refuseInvalid('got an atomic whose address is no multiple of 8');
+    if (!fetches && (headers.payloadBytes !== ATOMIC_BYTES || headers.messageBytes !== ATOMIC_BYTES))
+      return placement.refuseInvalid('got an atomic write that is not of 8 bytes');
 
-  private startRead(headers: RoceHeaders): void {
-    const { access, responderResources } = this.qp.settings;
-    if (!access.remoteRead || responderResources === 0) {
-      this.refuseInvalid(
-        `got a read, but ${access.remoteRead ? 'has no responder resources' : 'does not allow remote reads'}`,
-      );
-    } else if (this.reads.count >= 2 * LIMITS.maxReadDepth) {
-      // The agreed depth is not enforced, because Linux rounds it up.
-      this.refuseInvalid(`got more than ${LIMITS.maxReadDepth} reads at once`);
-    } else {
-      const refusal = this.queueRead(headers, false);
-      if (refusal !== undefined) return void this.refuseAccess(`refused a read: ${refusal}`);
-      this.accept(packetCount(headers.messageBytes, this.path.mtu));
-      if (psnDistance(this.expectedPsn, this.ackPsn) >>> 0 > MAX_ACK_LAG)
-        this.ackPsn = (this.expectedPsn - MAX_ACK_LAG) & MASK_24;
-    }
+    const answer = this.reads.prepare();
+    const { data } = answer;
+    const refusal = placement.claim(data, headers, ATOMIC_BYTES, fetches ? Access.REMOTE_ATOMIC : Access.REMOTE_WRITE);
+    if (refusal !== undefined) return placement.refuseAccess(`refused an atomic: ${refusal}`);
+    const isDone = fetches
+      ? applyAtomic(headers, data, answer)
+      : data.scatter(0, packet, headers.payloadStart, ATOMIC_BYTES, true);
+    if (!isDone) return placement.refuseAccess(`refused an atomic: ${MEMORY_GONE}`);
+    if (fetches) (this.savedResults ??= new SavedResults()).save(headers.psn, answer);
+    // An atomic write is answered like an empty read.
+    data.clear();
+    answer.hasValue = fetches;
+    this.queue(answer, headers, false);
+    this.accept(1);
+    return true;
   }
 
   /** The memory is read again. A repeat may be an old copy whose key has rightly gone, so a refusal is no error. */
@@ -197,15 +178,18 @@ export class Responder {
 
   private queueRead(headers: RoceHeaders, isRepeat: boolean): string | undefined {
     const read = this.reads.prepare();
-    const refusal = this.claim(read.data, headers, Access.REMOTE_READ);
-    if (refusal !== undefined) return refusal;
+    const refusal = this.placement.claim(read.data, headers, headers.messageBytes, Access.REMOTE_READ);
+    if (refusal === undefined) this.queue(read, headers, isRepeat);
+    return refusal;
+  }
+
+  private queue(read: PendingRead, headers: RoceHeaders, isRepeat: boolean): void {
     if (!isRepeat) this.countMessage();
     read.psn = headers.psn;
     read.msn = this.msn;
     read.isRepeat = isRepeat;
     this.reads.add();
     this.qp.wake();
-    return undefined;
   }
 
   private abandonRead(): void {
@@ -215,36 +199,16 @@ export class Responder {
     this.reads.clear();
     this.expectedPsn = psn;
     this.ackPsn = (psn - 1) & MASK_24;
-    this.refuseAccess(`refused the rest of a read: ${MEMORY_GONE}`);
+    this.placement.refuseAccess(`refused the rest of a read: ${MEMORY_GONE}`);
   }
 
-  private claim(list: ScatterList, headers: RoceHeaders, right: number): string | undefined {
-    if (headers.messageBytes > LIMITS.maxMessageBytes)
-      return `${headers.messageBytes} bytes are more than a message holds`;
-    claim.key = headers.remoteKey;
-    claim.addressHigh = headers.addressHigh;
-    claim.addressLow = headers.addressLow;
-    claim.length = headers.messageBytes;
-    return list.addClaim(this.memory, this.qp, claim, right);
-  }
-
-  private takeReceive(headers: RoceHeaders): boolean {
-    if (this.qp.takeReceive()) return true;
-    this.lastDroppedPsn = headers.psn;
-    this.gapReported = true;
-    this.owe(Syndrome.RNR_NAK | this.qp.settings.minRnrTimer);
-    return false;
-  }
-
-  private completeReceive(opcode: number, { traits, extra, solicited }: RoceHeaders): void {
-    const { receive } = this.qp;
-    receive.completionOpcode = opcode;
-    receive.byteLength = this.offset;
-    if (traits & (IMMEDIATE | INVALIDATE)) {
-      receive.completionFlags = traits & IMMEDIATE ? CompletionFlag.IMMEDIATE : CompletionFlag.INVALIDATED;
-      receive.extra = extra;
-    }
-    this.qp.completeReceive(solicited);
+  /** An atomic is never carried out twice: the result that was saved is sent again. */
+  private repeatAtomic(headers: RoceHeaders): void {
+    const { reads } = this;
+    if (reads.count >= LIMITS.maxReadDepth || reads.isWaiting(headers.psn)) return;
+    const answer = reads.prepare();
+    answer.hasValue = (headers.traits & ATOMIC) !== 0;
+    if (!answer.hasValue || this.savedResults?.recall(headers.psn, answer)) this.queue(answer, headers, true);
   }
 
   private accept(psns: number): void {
@@ -281,25 +245,10 @@ export class Responder {
   private answerWhileHalted(distance: number, headers: RoceHeaders): void {
     if (distance < 0) this.counters.duplicateRequests++;
     if (distance > 0 || !headers.ackRequest) return;
+    if (distance < 0 && this.fatalSyndrome === NONE && headers.traits & (ATOMIC | ATOMIC_WRITE))
+      return this.repeatAtomic(headers);
     this.owed =
       this.fatalSyndrome !== NONE ? this.fatalSyndrome : distance < 0 && !(headers.traits & READ) ? Syndrome.ACK : NONE;
     if (this.owed !== NONE) this.sendOwed();
-  }
-
-  private refuseInvalid(problem: string): false {
-    return this.refuse(Syndrome.INVALID_REQUEST, Status.REM_INV_REQ_ERR, problem);
-  }
-
-  private refuseAccess(problem: string): false {
-    return this.refuse(Syndrome.REMOTE_ACCESS_ERROR, Status.LOC_ACCESS_ERR, problem);
-  }
-
-  private refuse(syndrome: number, status: number, problem: string): false {
-    // Earlier reads were in order, and get one more turn to be answered.
-    this.reads.transmit();
-    this.fatalSyndrome = syndrome;
-    this.owed = syndrome;
-    this.qp.failReceive(status, problem, syndrome === Syndrome.REMOTE_ACCESS_ERROR ? 'QP_ACCESS_ERR' : 'QP_REQ_ERR');
-    return false;
   }
 }

@@ -3,16 +3,33 @@ import { CM_QUEUE_KEY } from '../../wire/cm.js';
 import type { Datagram } from '../../wire/datagram.js';
 import { solveIpId } from '../../wire/icrc.js';
 import type { IpAddress } from '../../wire/ip-address.js';
-import { MANAGEMENT_QP, Opcode, RoceHeaders, readHeaders, Trait } from '../../wire/roce.js';
+import { MANAGEMENT_QP, MULTICAST_QP, Opcode, RoceHeaders, readHeaders, Trait } from '../../wire/roce.js';
 import type { Adapter } from '../adapter.js';
 import type { Alarms } from '../alarms.js';
 import type { EngineQueuePair } from '../queue-pair.js';
-import type { Channel, ConnectOffer, EngineTransport, Handshake, Lane, LinkWrap, PortBinding } from '../transport.js';
+import type {
+  Channel,
+  ConnectOffer,
+  EngineTransport,
+  Handshake,
+  Lane,
+  LinkWrap,
+  Lookup,
+  LookupCallback,
+  LookupQuestion,
+  PendingLookup,
+  PortBinding,
+  Route,
+} from '../transport.js';
+import { routeTo } from './addressing.js';
 import { CmService } from './cm-service.js';
 import { RoceCounters } from './counters.js';
 import { RoceLane } from './lane.js';
 import { PacketWriter } from './packet-writer.js';
 import { type ChannelHost, ReliableChannel } from './reliable-channel.js';
+import { UcChannel } from './uc-channel.js';
+import { deliverToGroup, stageDatagram, UdChannel } from './ud-channel.js';
+import type { UnreliableChannel, UnreliableHost } from './unreliable-channel.js';
 
 /** A closed QP acknowledges duplicates for this long. */
 const TIME_WAIT_MS = 2000;
@@ -22,7 +39,7 @@ const LINGER_MS = 150;
 const PARTITION_MASK = 0x7fff;
 
 /** RoCEv2 on a datagram link: checks what arrives, and hands it to its QP or to the connection manager. */
-export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink {
+export class RoceTransport implements EngineTransport, ChannelHost, UnreliableHost, DatagramSink {
   readonly address: IpAddress;
   readonly socketBufferBytes: number;
   readonly tally = new RoceCounters();
@@ -36,11 +53,12 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
   private readonly alarms: Alarms;
   private readonly cm: CmService;
   private readonly channels = new Map<number, ReliableChannel>();
+  private readonly unreliableChannels = new Map<number, UnreliableChannel>();
   private readonly closedChannels = new Set<ReliableChannel>();
   private readonly headers = new RoceHeaders();
 
   constructor(
-    adapter: Adapter,
+    private readonly adapter: Adapter,
     private readonly link: DatagramLink,
   ) {
     this.address = link.address;
@@ -51,7 +69,13 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
   }
 
   openChannel(queuePair: EngineQueuePair): Channel {
-    const channel = new ReliableChannel(queuePair, this.writerFor(queuePair.parts.lane), this);
+    const writer = this.writerFor(queuePair.parts.lane);
+    if (queuePair.type !== 'RC') {
+      const channel = new (queuePair.type === 'UC' ? UcChannel : UdChannel)(queuePair, writer, this);
+      this.unreliableChannels.set(queuePair.number, channel);
+      return channel;
+    }
+    const channel = new ReliableChannel(queuePair, writer, this);
     this.channels.set(queuePair.number, channel);
     return channel;
   }
@@ -64,6 +88,10 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
       if (this.channels.get(number) === channel) this.channels.delete(number);
     };
     this.alarms.create(forget).set(TIME_WAIT_MS);
+  }
+
+  onUnreliableClosed(channel: UnreliableChannel): void {
+    this.unreliableChannels.delete(channel.qp.number);
   }
 
   openLane(wrap: LinkWrap): Lane {
@@ -84,6 +112,22 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     return this.link.mtuTo(peer);
   }
 
+  listenForLookups(port: number, backlog: number, onLookup: (lookup: Lookup) => void, lane?: Lane): PortBinding {
+    return this.cm.lookups.listen(port, backlog, onLookup, lane);
+  }
+
+  lookUp(peer: IpAddress, port: number, question: LookupQuestion, onDone: LookupCallback, lane?: Lane): PendingLookup {
+    return this.cm.lookups.lookUp(this.routeTo(peer).peer, port, question, onDone, lane);
+  }
+
+  routeTo(peer: IpAddress): Route {
+    return routeTo(this.link, peer);
+  }
+
+  join(group: IpAddress): () => void {
+    return this.link.join(group);
+  }
+
   receive(): boolean {
     let count = this.link.receive(this);
     if (this.lanes.size > 0) for (const lane of this.lanes) count += lane.receive(undefined, this.afterLane);
@@ -96,10 +140,18 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     else this.handle(datagram);
   }
 
-  private laneOf({ buffer, start, end, peer }: Datagram): Lane | undefined {
+  private laneOf({ buffer, start, end, peer, group }: Datagram): Lane | undefined {
     const { headers } = this;
     if (!readHeaders(buffer.view, start, end, headers)) return undefined;
-    if (headers.destinationQp !== MANAGEMENT_QP) return this.channels.get(headers.destinationQp)?.qp.parts.lane;
+    if (group !== undefined) {
+      // One program's faults must not reach another's QPs.
+      const members = this.adapter.groups.membersOf(group);
+      const lane = members[0]?.parts.lane;
+      return members.every(({ parts }) => parts.lane === lane) ? lane : undefined;
+    }
+    const number = headers.destinationQp;
+    if (number !== MANAGEMENT_QP)
+      return (this.unreliableChannels.get(number) ?? this.channels.get(number))?.qp.parts.lane;
     return this.cm.laneOf(
       buffer.bytes.subarray(headers.payloadStart, headers.payloadStart + headers.payloadBytes),
       peer,
@@ -115,7 +167,8 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     const { buffer } = datagram;
     tally.packetsReceived++;
     if (!readHeaders(buffer.view, datagram.start, datagram.end, headers)) return void tally.malformedPackets++;
-    if (solveIpId(datagram, this.address) < 0) return void tally.icrcErrors++;
+    const ipId = solveIpId(datagram, this.address);
+    if (ipId < 0) return void tally.icrcErrors++;
     if (headers.traits === 0) {
       // We send nothing that asks for congestion marks, so a notice of them has no use.
       if (headers.opcode !== Opcode.CONGESTION_NOTICE) tally.malformedPackets++;
@@ -123,16 +176,33 @@ export class RoceTransport implements EngineTransport, ChannelHost, DatagramSink
     }
     if ((headers.partitionKey & PARTITION_MASK) !== PARTITION_MASK) return void tally.strayPackets++;
 
-    if (headers.traits & Trait.DETH) {
-      const isForCm = headers.destinationQp === MANAGEMENT_QP && headers.queueKey === CM_QUEUE_KEY;
-      if (!isForCm) return void tally.strayPackets++;
-      const mad = buffer.bytes.subarray(headers.payloadStart, headers.payloadStart + headers.payloadBytes);
-      if (!this.cm.handleMad(mad, datagram.peer.clone())) tally.malformedPackets++;
-      return;
-    }
+    if (headers.traits & (Trait.DETH | Trait.UC) || datagram.group !== undefined)
+      return this.handleUnreliable(datagram, ipId);
     const channel = this.channels.get(headers.destinationQp);
     if (channel === undefined || !channel.path.peer.equals(datagram.peer)) return void tally.strayPackets++;
     channel.handlePacket(headers, buffer.bytes);
+  }
+
+  private handleUnreliable({ buffer: { bytes }, peer, group }: Datagram, ipId: number): void {
+    const { headers, tally } = this;
+    const { destinationQp, payloadStart, payloadBytes } = headers;
+    const isDatagram = (headers.traits & Trait.DETH) !== 0;
+    const channel = this.unreliableChannels.get(destinationQp);
+    if (group !== undefined) {
+      if (!isDatagram || destinationQp !== MULTICAST_QP) return void tally.strayPackets++;
+      stageDatagram(headers, bytes, peer, group, ipId);
+      deliverToGroup(this.adapter.groups.membersOf(group), headers, payloadBytes);
+    } else if (isDatagram && channel instanceof UdChannel) {
+      stageDatagram(headers, bytes, peer, this.address, ipId);
+      channel.deliver(headers, payloadBytes);
+    } else if (!isDatagram && channel instanceof UcChannel && channel.path.peer.equals(peer)) {
+      channel.handlePacket(headers, bytes);
+    } else if (isDatagram && destinationQp === MANAGEMENT_QP && headers.queueKey === CM_QUEUE_KEY) {
+      const mad = bytes.subarray(payloadStart, payloadStart + payloadBytes);
+      if (!this.cm.handleMad(mad, peer.clone())) tally.malformedPackets++;
+    } else {
+      tally.strayPackets++;
+    }
   }
 
   onUndelivered(peer: IpAddress, code: string): void {

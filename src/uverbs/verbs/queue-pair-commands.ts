@@ -74,7 +74,7 @@ function create(request: Fields<typeof CREATION>, { objects }: Invocation) {
   );
   return {
     base: { handle, number, capacity },
-    rings: { receive: objects.offer(receiveRing), send: objects.offer(sendRing) },
+    rings: { receive: objects.offer(receiveRing!), send: objects.offer(sendRing) },
   };
 }
 
