@@ -125,8 +125,6 @@ export interface EngineTransport {
   readonly address: IpAddress;
   openChannel(queuePair: EngineQueuePair): Channel;
   openLane(wrap: LinkWrap): Lane;
-  /** The largest IP packet that reaches `peer`. Throws the system's error if there is no route. */
-  mtuTo(peer: IpAddress): number;
   listen(port: number, backlog: number, onRequest: (handshake: Handshake) => void, lane?: Lane): PortBinding;
   connect(peer: IpAddress, port: number, offer: ConnectOffer, lane?: Lane): Handshake;
   listenForLookups(port: number, backlog: number, onLookup: (lookup: Lookup) => void, lane?: Lane): PortBinding;

@@ -108,10 +108,6 @@ export class RoceTransport implements EngineTransport, ChannelHost, UnreliableHo
     return this.cm.connect(peer, port, offer, lane);
   }
 
-  mtuTo(peer: IpAddress): number {
-    return this.link.mtuTo(peer);
-  }
-
   listenForLookups(port: number, backlog: number, onLookup: (lookup: Lookup) => void, lane?: Lane): PortBinding {
     return this.cm.lookups.listen(port, backlog, onLookup, lane);
   }

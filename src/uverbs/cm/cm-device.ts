@@ -57,9 +57,10 @@ export class CmDevice {
   }
 
   private isListenedOn(portSpace: number, port: number): boolean {
-    if (portSpace !== PortSpace.TCP) return false;
+    const { transport } = this;
     try {
-      this.transport.listen(port, 1, () => {}).close();
+      if (portSpace === PortSpace.TCP) transport.listen(port, 1, () => {}).close();
+      if (portSpace === PortSpace.UDP) transport.listenForLookups(port, 1, () => {}).close();
       return false;
     } catch (error) {
       if (errorCode(error) === 'RDMA_PORT_IN_USE') return true;

@@ -1,7 +1,5 @@
-import { pathMtuFor } from '../../engine/roce/addressing.js';
 import type { PortBinding } from '../../engine/transport.js';
-import { errorCode } from '../../errors.js';
-import type { PathMtu } from '../../verbs/queue-pair.js';
+import { interfaceOf } from '../../link/open-link.js';
 import { IpAddress } from '../../wire/ip-address.js';
 import { CommandError } from '../command-error.js';
 import type { RunScope } from '../device-file.js';
@@ -12,6 +10,9 @@ import type { Exchange } from './exchange.js';
 import { leave, type Membership } from './multicast.js';
 import type { PortHolder } from './port-table.js';
 import { Family, type SocketAddress, socketAddress } from './socket-address.js';
+
+/** Linux's: 537 ms. */
+const ACK_TIMEOUT_CODE = 17;
 
 const STATES = {
   new: 'has no address yet',
@@ -43,12 +44,14 @@ export class CmId implements PortHolder {
   destination: SocketAddress | undefined = undefined;
   /** Where the packets go. */
   peer: IpAddress | undefined = undefined;
-  pathMtu: PathMtu | undefined = undefined;
+  pathMtu: number | undefined = undefined;
   hasDevice = false;
   reusesAddress = false;
   isFamilyOnly = false;
   trafficClass = 0;
   ackTimeout: number | undefined = undefined;
+  /** The ACK timeout that a request tells the peer: an option that is set later holds only for this side. */
+  pathTimeout = ACK_TIMEOUT_CODE;
   binding: PortBinding | undefined = undefined;
   exchange: Exchange | undefined = undefined;
   eventsRead = 0;
@@ -79,6 +82,7 @@ export class CmId implements PortHolder {
     this.expect('new');
     this.device.checkBindable(address.ip);
     this.source = { ...address, port: this.device.portsOf(this.portSpace).reserve(this, address) };
+    this.destination = address.family === Family.IB ? address : wildcard(address.family);
     this.hasDevice = address.ip.equals(this.device.address);
     this.state = 'bound';
   }
@@ -111,6 +115,7 @@ export class CmId implements PortHolder {
   resolveRoute(): void {
     this.expect('resolved');
     this.state = 'routed';
+    this.pathTimeout = this.ackTimeout ?? ACK_TIMEOUT_CODE;
     this.report({ type: EventType.ROUTE_RESOLVED });
   }
 
@@ -147,20 +152,13 @@ export class CmId implements PortHolder {
     this.file.ids.delete(this);
   }
 
-  /** Undefined if there is a route, but not from the device's address. */
-  private pathMtuTo(peer: IpAddress): PathMtu | undefined {
+  /** Undefined if the device's address can never reach it. Throws if there is no route. */
+  private pathMtuTo(peer: IpAddress): number | undefined {
     const { address, transport, engine } = this.device;
     if (peer.isV4 !== address.isV4) return undefined;
     if (peer.isMulticast) return engine.info.ports[0]!.activeMtu;
-    try {
-      return pathMtuFor(transport.mtuTo(peer));
-    } catch (error) {
-      if (errorCode(error) === 'EINVAL') return undefined;
-      throw new CommandError(
-        'ENETUNREACH',
-        `There is no route from ${address} to ${peer} (${errorCode(error)}). See: ip route get ${peer}`,
-      );
-    }
+    if (address.isLoopback && interfaceOf(peer) === undefined) return undefined;
+    return transport.routeTo(peer).mtu;
   }
 }
 

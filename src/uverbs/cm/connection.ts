@@ -7,12 +7,10 @@ import { RejectReason } from '../../wire/cm.js';
 import { CommandError } from '../command-error.js';
 import { CONNECTION_PARAMETERS, type ConnectionParameters, EventType, statusOf, withLength } from './abi.js';
 import type { CmId } from './cm-id.js';
-import { type Exchange, privateDataOf } from './exchange.js';
+import { type Exchange, nothingToAnswer, privateDataOf, refusalData } from './exchange.js';
 
 const PRIVATE_BYTES = { request: 56, reply: 196, reject: 148 };
 const MAX_RETRIES = 7;
-/** Linux's: 537 ms. */
-export const ACK_TIMEOUT_CODE = 17;
 const TIME_WAIT_MS = 500;
 
 type Phase = 'requesting' | 'replied' | 'offered' | 'accepting' | 'established' | 'disconnected' | 'failed';
@@ -37,7 +35,8 @@ export class Connection implements Exchange, HandshakeListener {
     const offer = {
       ...offerOf(parameters, PRIVATE_BYTES.request),
       retryCount: Math.min(parameters.retryCount, MAX_RETRIES),
-      timeout: id.ackTimeout ?? ACK_TIMEOUT_CODE,
+      timeout: id.pathTimeout,
+      localPort: id.source!.port,
     };
     const handshake = id.device.transport.connect(id.peer!, id.destination!.port, offer, id.file.run.lane);
     return new Connection(id, handshake, 'requesting', offer);
@@ -85,18 +84,18 @@ export class Connection implements Exchange, HandshakeListener {
       this.handshake.confirm();
       return;
     }
-    if (this.phase !== 'offered' || !parameters.isValid) throw this.nothingToAnswer();
+    if (this.phase !== 'offered' || !parameters.isValid) throw nothingToAnswer();
     const offer = offerOf(parameters, PRIVATE_BYTES.reply);
     this.depths = offer;
     this.phase = 'accepting';
     this.handshake.accept(offer);
   }
 
-  reject(privateData: Buffer, _reason: number): void {
-    if (this.phase !== 'offered' && this.phase !== 'replied') throw this.nothingToAnswer();
+  reject(privateData: Buffer, reason: number): void {
+    if (this.phase !== 'offered' && this.phase !== 'replied') throw nothingToAnswer();
     const checked = privateDataOf(withLength(privateData), PRIVATE_BYTES.reject);
     this.phase = 'failed';
-    this.handshake.reject(checked);
+    this.handshake.reject(checked, reason);
   }
 
   /** The program's QP got a packet before the peer's confirmation came. */
@@ -151,10 +150,7 @@ export class Connection implements Exchange, HandshakeListener {
       );
     }
     if (reason === undefined) return this.id.report({ type: EventType.UNREACHABLE, status: statusOf('ETIMEDOUT') });
-    const parameters = CONNECTION_PARAMETERS.encode({
-      privateData: Buffer.from((facts.privateData as string | undefined) ?? '', 'hex'),
-      privateDataBytes: PRIVATE_BYTES.reject,
-    });
+    const parameters = CONNECTION_PARAMETERS.encode(refusalData(facts, PRIVATE_BYTES.reject));
     this.id.report({ type: EventType.REJECTED, status: reason, parameters });
   }
 
@@ -162,11 +158,5 @@ export class Connection implements Exchange, HandshakeListener {
     const { alarms } = this.id.device.engine.driver.adapter;
     this.timeWait = alarms.create(() => this.id.report({ type: EventType.TIMEWAIT_EXIT }));
     this.timeWait.set(TIME_WAIT_MS);
-  }
-
-  private nothingToAnswer(): CommandError {
-    const why =
-      this.phase === 'failed' ? 'The request was rejected, or its sender gave up.' : 'No request waits on this id.';
-    return new CommandError('EINVAL', why);
   }
 }

@@ -1,3 +1,4 @@
+import type { Facts } from '../../errors.js';
 import { CommandError } from '../command-error.js';
 import type { ConnectionParameters } from './abi.js';
 
@@ -9,6 +10,9 @@ export interface Exchange {
   close(): void;
 }
 
+export const nothingToAnswer = (): CommandError =>
+  new CommandError('EINVAL', 'No request waits on this id: none came, it was answered, or its sender gave up.');
+
 /** A copy, checked against the room in its message. */
 export function privateDataOf(
   { privateData, privateDataBytes }: Pick<ConnectionParameters, 'privateData' | 'privateDataBytes'>,
@@ -19,4 +23,9 @@ export function privateDataOf(
     'EINVAL',
     `private_data_len is ${privateDataBytes}, and this message holds ${maxBytes} bytes.`,
   );
+}
+
+/** The private data of the refusal that an error stands for. No length travels, so it fills its field. */
+export function refusalData({ privateData = '' }: Facts, privateDataBytes: number) {
+  return { privateData: Buffer.from(`${privateData}`, 'hex'), privateDataBytes };
 }

@@ -8,7 +8,7 @@ import { DEVICE, guidBytes } from '../device-tree.js';
 import { struct } from '../struct.js';
 import { ADDRESS_HANDLE, addressHandleTo, HOP_LIMIT, PARTITION_KEY, RATE_CODE, UDP_QUEUE_KEY } from './abi.js';
 import type { CmId } from './cm-id.js';
-import { ACK_TIMEOUT_CODE, Connection } from './connection.js';
+import { Connection } from './connection.js';
 import { encodeSocketAddress, Family, type SocketAddress } from './socket-address.js';
 
 const ADDRESSES = struct({
@@ -79,7 +79,7 @@ const PATH_FLAGS = 0x2b;
 const REVERSIBLE = 0x80;
 const EXACTLY = 0x80;
 
-const mtuCode = (mtu: PathMtu | undefined): number => PATH_MTUS.indexOf(mtu!) + 1;
+const mtuCode = (mtu: number | undefined): number => PATH_MTUS.indexOf(mtu as PathMtu) + 1;
 
 function encodeAddresses(id: CmId, source: SocketAddress | undefined, destination: SocketAddress | undefined): Buffer {
   const [from, to] = [source, destination].map((address) => address && encodeSocketAddress(address, id.portSpace));
@@ -122,7 +122,7 @@ export function queryPath(id: CmId): Buffer {
     partitionKey: PARTITION_KEY,
     mtu: EXACTLY | mtuCode(id.pathMtu),
     rate: EXACTLY | RATE_CODE,
-    packetLifetime: EXACTLY | ((id.ackTimeout ?? ACK_TIMEOUT_CODE) - 1),
+    packetLifetime: EXACTLY | Math.max(0, id.pathTimeout - 1),
   });
 }
 
