@@ -7,6 +7,7 @@ import { resolve } from 'node:path';
 import { errorCode, VerblineError } from '../errors.js';
 import { parseFaultSpec } from '../link/fault-spec.js';
 import { whyNoNativeCalls } from '../os/native.js';
+import { passedDescriptors } from '../os/passed-descriptors.js';
 import { relaySignals } from '../os/signals.js';
 import type { RunSummary } from '../uverbs/run-protocol.js';
 import type { DeviceOptions } from '../verbs/index.js';
@@ -44,10 +45,14 @@ async function supervise(
   [program = '', ...args]: string[],
   env: NodeJS.ProcessEnv,
   library: string,
+  descriptors: number[],
 ): Promise<Pick<RunOutcome, 'status' | 'repeatSignal'>> {
   const signals = relaySignals(library);
   try {
-    const child = spawn(program, args, { env, stdio: 'inherit' });
+    const stdio = Array.from({ length: Math.max(...descriptors) + 1 }, (_, fd) =>
+      descriptors.includes(fd) ? fd : 'ignore',
+    );
+    const child = spawn(program, args, { env, stdio });
     if (child.pid !== undefined) signals.forwardTo(child.pid);
     const [status, name] = (await once(child, 'exit')) as [number | null, NodeJS.Signals];
     if (status !== null) return { status, repeatSignal: undefined };
@@ -74,6 +79,7 @@ export async function runProgram(
   }
   const { address, faults, socketBuffer } = options;
   if (faults !== undefined) parseFaultSpec(faults);
+  const descriptors = [0, 1, 2, ...passedDescriptors()];
   const library = findPreloadLibrary();
   const tree = createTreeFolder();
   let link: EngineLink | undefined;
@@ -84,11 +90,11 @@ export async function runProgram(
     writeTree(tree, info);
     const unreachable = whyUnreachable(command[0]!);
     if (unreachable !== undefined) listener.onWarning(unreachable);
-    const ending = await supervise(command, programEnvironment(library, tree, info.address), library);
+    const ending = await supervise(command, programEnvironment(library, tree, info.address), library, descriptors);
     summary = await link.finish();
     if (summary?.openedFiles === 0) {
       listener.onWarning(
-        `No process opened the RDMA device. ${missingLibrary() ?? 'If these were tests, they may have skipped themselves.'}`,
+        `No process opened the RDMA device. ${missingLibrary() ?? 'If tests were to use it, they may have skipped themselves.'}`,
       );
     }
     return { address: info.address, ...ending, summary };
