@@ -38,7 +38,7 @@ export function publicNodeFolder(scope: Scope): string {
 }
 
 /** The built package and its run-time dependencies, where everyone may read them. */
-function publicPackage(scope: Scope): string {
+export function publicPackage(scope: Scope): string {
   const folder = tempDir(scope);
   const listed = execFileSync('npm', ['ls', '--omit=dev', '--all', '--parseable'], { cwd: ROOT, encoding: 'utf8' });
   const dependencies = listed.match(/node_modules\/.*/g) ?? [];

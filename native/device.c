@@ -111,12 +111,12 @@ void *map_ring(void *address, size_t length, int protection, int flags, int fd, 
   struct reply reply;
   if (ask_engine(&(struct request){MAP, pipe_inode(fd), (uint64_t)offset, length, 0}, &reply) < 0) return MAP_FAILED;
   void *ring = mmap(address, length, protection, flags, reply.descriptors[0], 0);
-  raw_close(reply.descriptors[0]);
+  close(reply.descriptors[0]);
   return ring;
 }
 
 HOOK(int, close, int fd) {
   struct file *file = file_at(fd);
-  if (file != NULL && file->mailbox != NULL) detach_mailbox(file);
+  if (file != NULL && file->mailbox != NULL) detach_mailbox(file, pipe_inode(fd) == file->inode);
   return NEXT(close)(fd);
 }

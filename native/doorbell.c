@@ -15,7 +15,7 @@ struct mailbox {
 // It takes both descriptors, even if it fails.
 bool attach_mailbox(struct file *file, int memory_fd, int wake_fd) {
   void *mailbox = file ? mmap(NULL, sizeof(struct mailbox), PROT_READ | PROT_WRITE, MAP_SHARED, memory_fd, 0) : MAP_FAILED;
-  raw_close(memory_fd);
+  close(memory_fd);
   if (mailbox == MAP_FAILED) {
     raw_close(wake_fd);
     return false;
@@ -28,12 +28,13 @@ bool attach_mailbox(struct file *file, int memory_fd, int wake_fd) {
 
 // A child of vfork shares its parent's table but not its descriptors, so only the opener changes anything.
 // After fork, a child's entry stays: nothing but the provider writes a doorbell, and only to a file that is open.
-void detach_mailbox(struct file *file) {
+void detach_mailbox(struct file *file, bool is_current) {
   if (file->opener != getpid()) return;
   struct mailbox *mailbox = atomic_exchange(&file->mailbox, NULL);
   if (mailbox == NULL) return;
   munmap(mailbox, sizeof *mailbox);
-  raw_close(file->wake_fd);
+  // If the file was closed behind our back, this probably went with it, and its number may be another's by now.
+  if (is_current) raw_close(file->wake_fd);
 }
 
 int queue_pair_state(struct file *file, uint32_t handle) {

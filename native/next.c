@@ -8,7 +8,7 @@ extern struct next __start_verbline_next[] __attribute__((visibility("hidden")))
 extern struct next __stop_verbline_next[] __attribute__((visibility("hidden")));
 
 // Gives NULL to a hook that dlsym itself has called, which only `free` must expect.
-void *find_next(struct next *next) {
+UNSANITIZED void *find_next(struct next *next) {
   static THREAD_LOCAL volatile bool searching;
   if (searching) return NULL;
   int saved = errno;

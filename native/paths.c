@@ -63,7 +63,7 @@ static int opened(int fd, int flags, bool redirected) {
   if (fd < 0 || !redirected || flags & O_PATH || raw_fstat(fd, &status) < 0) return fd;
   enum kind kind = placeholder_kind(&status);
   if (kind == NOT_OURS) return fd;
-  raw_close(fd);
+  close(fd);
   return open_device(kind, flags);
 }
 

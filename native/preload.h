@@ -31,6 +31,8 @@
 #endif
 
 #define EXPORT __attribute__((visibility("default")))
+// For what runs while a sanitizer is starting, in a build that has one.
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread")))
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
 // next.c: the functions that ours hide.
@@ -42,7 +44,7 @@ struct next {
 
 void *find_next(struct next *next);
 
-static inline void *next_address(struct next *next) {
+UNSANITIZED static inline void *next_address(struct next *next) {
   void *address = atomic_load_explicit(&next->address, memory_order_relaxed);
   return address ? address : find_next(next);
 }
@@ -59,7 +61,7 @@ static inline int fail(int error) {
   return -1;
 }
 
-// These reach the kernel without passing through our own hooks.
+// These pass by all hooks. A descriptor that went through one must be closed through one, or TSan loses track of it.
 static inline int raw_fstat(int fd, struct stat *status) { return (int)syscall(SYS_fstat, fd, status); }
 static inline void raw_close(int fd) { syscall(SYS_close, fd); }
 
@@ -140,7 +142,7 @@ void *map_ring(void *address, size_t length, int protection, int flags, int fd, 
 enum { QP_RESET, QP_INIT, QP_RTR, QP_RTS, QP_SQD, QP_SQE, QP_ERR };
 
 bool attach_mailbox(struct file *file, int memory_fd, int wake_fd);
-void detach_mailbox(struct file *file);
+void detach_mailbox(struct file *file, bool is_current);
 // The mailbox's view of a QP's state, or -1 if it has none.
 int queue_pair_state(struct file *file, uint32_t handle);
 void ring_doorbell(struct file *file, uint32_t handle);

@@ -5,8 +5,12 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+
+// glibc 2.38 would otherwise bind fscanf to a name that older systems lack.
+int scan_file(FILE *, const char *, ...) __asm__("fscanf");
 
 // A filter with a bit for each 64 KiB, which wraps around. Bits stay set: a false one costs only a needless request.
 enum { GRANULE_SHIFT = 16, FILTER_BITS = 1 << 20 };
@@ -49,10 +53,12 @@ HOOK(int, munmap, void *address, size_t length) {
   return NEXT(munmap)(address, length);
 }
 
-HOOK(void *, mmap, void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+UNSANITIZED HOOK(void *, mmap, void *address, size_t length, int protection, int flags, int fd, off_t offset) {
   if (flags & MAP_FIXED) report((uintptr_t)address, length);
+  int saved = errno;
   void *result = NEXT(mmap)(address, length, protection, flags, fd, offset);
   if (result != MAP_FAILED || flags & MAP_ANONYMOUS || kind_at(fd) != UVERBS) return result;
+  errno = saved;
   return map_ring(address, length, protection, flags, fd, offset);
 }
 
@@ -72,17 +78,18 @@ HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, int fl
   return result;
 }
 
-// The call does not say how long the segment is, but its pages are those from `address` to the next mapped one.
+// The call does not say how long the segment is.
 HOOK(int, shmdt, const void *address) {
-  int result = NEXT(shmdt)(address);
-  if (result < 0 || !watching) return result;
   int saved = errno;
-  uintptr_t end = (uintptr_t)address;
-  unsigned char resident;
-  while (is_watched(end, 1) && mincore((void *)end, 1, &resident) < 0) end += page_size();
-  report((uintptr_t)address, end - (uintptr_t)address);
+  FILE *maps = watching ? fopen("/proc/self/maps", "re") : NULL;
+  if (maps != NULL) {
+    uintptr_t start = 0, end = 0;
+    while (start < (uintptr_t)address && scan_file(maps, "%lx-%lx%*[^\n]", &start, &end) == 2) continue;
+    fclose(maps);
+    if (start == (uintptr_t)address) report(start, end - start);
+  }
   errno = saved;
-  return result;
+  return NEXT(shmdt)(address);
 }
 
 // glibc's allocator unmaps without calling any of the above: a large block has a mapping of its own, and the heap shrinks.
@@ -93,7 +100,7 @@ struct range {
 };
 
 // The two words before a block are its distance from the start of its mapping, and its size with flags.
-__attribute__((no_sanitize("address", "thread"))) static struct range own_mapping(void *block) {
+static struct range own_mapping(void *block) {
   enum { IS_MAPPED = 2, FLAGS = 7 };
   if (block == NULL || !glibc_allocates) return (struct range){0};
   const size_t *header = (const size_t *)((uintptr_t)block - 2 * sizeof(size_t));
@@ -109,7 +116,7 @@ static void check_heap(void) {
   if (now < before) report(now, before - now);
 }
 
-HOOK(void, free, void *block) {
+UNSANITIZED HOOK(void, free, void *block) {
   __typeof__(&free) next = NEXT(free);
   if (next == NULL) return;
   if (!watching) return next(block);
