@@ -15,6 +15,8 @@ const SCENARIOS = {
     'poll-batches-by-dlsym',
     'receive-in-error-state',
     'unread-events',
+    'inline-list',
+    'shared-queue',
     'wild-pointers',
     'garbage-commands',
     'garbage-in-rings',

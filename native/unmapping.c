@@ -119,7 +119,7 @@ static void check_heap(void) {
 UNSANITIZED HOOK(void, free, void *block) {
   __typeof__(&free) next = NEXT(free);
   if (next == NULL) return;
-  if (!watching) return next(block);
+  if (!watching || block == NULL) return next(block);
   struct range mapping = own_mapping(block);
   report(mapping.start, mapping.length);
   next(block);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stddef.h>
 #include <stdint.h>
 
 // ib_uverbs_async_event_desc
@@ -31,6 +32,25 @@ struct queue_pair {
   struct context *context;
   void *unused[5];
   uint32_t handle;
+  uint32_t unused_numbers[3];
+  pthread_mutex_t mutex;
+  pthread_cond_t condition;
+  uint32_t unused_count;
+};
+
+// ibv_data_buf
+struct part {
+  void *bytes;
+  size_t length;
+};
+
+// ibv_qp_ex
+struct extended_qp {
+  struct queue_pair base;
+  uint64_t unused_fields[3];
+  void *unused_operations[13];
+  void (*set_inline_data)(struct extended_qp *, void *bytes, size_t length);
+  void (*set_inline_data_list)(struct extended_qp *, size_t count, const struct part *);
 };
 
 // ibv_cq_ex
@@ -61,6 +81,8 @@ struct context {
 // The end of verbs_context, which grows at its front.
 struct extended_context {
   struct extended_cq *(*create_cq_ex)(struct context *, void *attributes);
-  void *unused[14];
+  void *before_create_qp_ex[7];
+  struct extended_qp *(*create_qp_ex)(struct context *, void *attributes);
+  void *after_create_qp_ex[6];
   struct context context;
 };

@@ -58,7 +58,7 @@ export function createHost() {
       return program;
     },
     async waitForTcpPort(port: number): Promise<void> {
-      for (let tries = 0; tries < 600; tries++) {
+      for (let tries = 0; tries < 200; tries++) {
         if (succeeded(await run(inside(['ss', '-Hltn', `sport = ${port}`]))) !== '') return;
         await sleep(50);
       }

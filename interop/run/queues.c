@@ -72,6 +72,56 @@ static void unread_events(void) {
   close_domain(pd);
 }
 
+static void inline_list(void) {
+  struct pair pair = make_pair(open_domain());
+  struct ibv_qp *qp = ibv_create_qp_ex(pair.pd->context, &(struct ibv_qp_init_attr_ex){
+      .send_cq = pair.cq, .recv_cq = pair.cq, .cap = {4, 4, 1, 1, 16}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1, .pd = pair.pd,
+      .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE});
+  CHECK(qp);
+  connect_qp(qp, qp->qp_num);
+  struct ibv_mr *mr = register_memory(pair.pd, map_pages(NULL, PAGE), PAGE);
+  struct ibv_qp_ex *sender = ibv_qp_to_qp_ex(qp);
+  struct ibv_data_buf parts[] = {{"two ", 4}, {"parts", 5}, {mr->addr, PAGE}};
+  for (size_t count = 3; count >= 2; count--) {
+    ibv_wr_start(sender);
+    ibv_wr_rdma_write(sender, mr->rkey, (uintptr_t)mr->addr);
+    ibv_wr_set_inline_data_list(sender, count, parts);
+    CHECK(ibv_wr_complete(sender) == (count == 3 ? ENOSPC : 0));
+  }
+  CHECK(next_completion(pair.cq).status == IBV_WC_SUCCESS && strcmp(mr->addr, "two parts") == 0);
+}
+
+static void expect_event(struct ibv_context *context, enum ibv_event_type type, void *element) {
+  struct ibv_async_event event;
+  CHECK(!ibv_get_async_event(context, &event) && event.event_type == type && event.element.qp == element);
+  ibv_ack_async_event(&event);
+}
+
+// Its receives survive a resize, and both of its events come.
+static void shared_queue(void) {
+  struct pair pair = make_pair(open_domain());
+  struct ibv_srq *srq = ibv_create_srq(pair.pd, &(struct ibv_srq_init_attr){.attr = {3, 1, 0}});
+  CHECK(srq);
+  struct ibv_qp *qp = ibv_create_qp(pair.pd, &(struct ibv_qp_init_attr){
+      .send_cq = pair.cq, .recv_cq = pair.cq, .srq = srq, .cap = {8, 0, 1, 0, 0}, .qp_type = IBV_QPT_RC});
+  CHECK(qp);
+  connect_qp(qp, qp->qp_num);
+  for (uint64_t id = 1; id <= 5; id++) {
+    if (id == 4) CHECK(!ibv_modify_srq(srq, &(struct ibv_srq_attr){.max_wr = 7, .srq_limit = 2}, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT));
+    CHECK(!ibv_post_srq_recv(srq, &(struct ibv_recv_wr){.wr_id = id}, &(struct ibv_recv_wr *){0}));
+  }
+  struct ibv_srq_attr now;
+  CHECK(!ibv_query_srq(srq, &now) && now.max_wr == 7 && now.srq_limit == 2);
+  for (uint64_t id = 1; id <= 4; id++) {
+    CHECK(!ibv_post_send(qp, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, &(struct ibv_send_wr *){0}));
+    CHECK(next_completion(pair.cq).wr_id == id);
+  }
+  expect_event(qp->context, IBV_EVENT_SRQ_LIMIT_REACHED, srq);
+  CHECK(ibv_destroy_srq(srq) == EBUSY && !ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+  expect_event(qp->context, IBV_EVENT_QP_LAST_WQE_REACHED, qp);
+  CHECK(!ibv_destroy_qp(qp) && !ibv_destroy_srq(srq));
+}
+
 static void misuse(void) {
   struct pair pair = make_pair(open_domain());
   struct ibv_qp *qp = create_qp(pair.pd, pair.cq);
@@ -156,6 +206,8 @@ const struct scenario SCENARIOS[] = {
     {"poll-batches-by-dlsym", poll_batches_by_dlsym},
     {"receive-in-error-state", receive_in_error_state},
     {"unread-events", unread_events},
+    {"inline-list", inline_list},
+    {"shared-queue", shared_queue},
     {"misuse", misuse},
     {"wild-pointers", wild_pointers},
     {"garbage-commands", garbage_commands},

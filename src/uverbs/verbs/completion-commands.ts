@@ -60,6 +60,18 @@ export const COMPLETION_COMMANDS = [
     },
   }),
   command({
+    number: 19,
+    name: 'ibv_resize_cq',
+    request: struct({ handle: 'u32', entries: 'u32' }),
+    response: struct({ entries: 'u32', reserved: 'u32', ring: MAPPING }),
+    run({ handle, entries }, { objects }) {
+      const record = found(objects.completionQueues.get(handle), 'completion queue');
+      checkRange('cqe', entries, 1, LIMITS.maxCompletions);
+      record.ring = objects.context.resizeCompletionQueue(handle, ringCapacity(entries)).ring;
+      return { entries: ringCapacity(entries), ring: objects.offer(record.ring) };
+    },
+  }),
+  command({
     number: 20,
     name: 'ibv_destroy_cq',
     request: HANDLE,

@@ -8,12 +8,11 @@ import { MAX_REGION_BYTES } from './device-commands.js';
 import { found } from './objects.js';
 
 const REGISTRATION = struct({ start: 'u64', length: 'u64', address: 'u64', domain: 'u32', access: 'u32' });
-const REMOTE_ATOMIC = 8;
-const ON_DEMAND = 1 << 6;
 const HUGE_PAGES = 1 << 7;
 /** A device may ignore these, such as relaxed ordering. */
 const OPTIONAL = 0x3ff0_0000;
-const RIGHTS = Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | REMOTE_ATOMIC | Access.WINDOW_BIND;
+const RIGHTS =
+  Access.LOCAL_WRITE | Access.REMOTE_WRITE | Access.REMOTE_READ | Access.REMOTE_ATOMIC | Access.WINDOW_BIND;
 const WHOLE_ADDRESS_SPACE = 2n ** 64n - 1n;
 const PAGE_BYTES = 4096n;
 
@@ -21,9 +20,9 @@ function checkRegistration({ start, length, address, access }: Fields<typeof REG
   const refuse = (problem: string): never => {
     throw new CommandError('EINVAL', problem);
   };
-  const unknown = access & ~(RIGHTS | Access.ZERO_BASED | ON_DEMAND | HUGE_PAGES | OPTIONAL);
+  const unknown = access & ~(RIGHTS | Access.ZERO_BASED | Access.ON_DEMAND | HUGE_PAGES | OPTIONAL);
   if (unknown !== 0) refuse(`The access flags 0x${(unknown >>> 0).toString(16)} are unknown.`);
-  if (access & (Access.REMOTE_WRITE | REMOTE_ATOMIC) && !(access & Access.LOCAL_WRITE)) {
+  if (access & (Access.REMOTE_WRITE | Access.REMOTE_ATOMIC) && !(access & Access.LOCAL_WRITE)) {
     refuse('IBV_ACCESS_REMOTE_WRITE and IBV_ACCESS_REMOTE_ATOMIC need IBV_ACCESS_LOCAL_WRITE too.');
   }
   if (start % PAGE_BYTES !== address % PAGE_BYTES)
@@ -32,7 +31,7 @@ function checkRegistration({ start, length, address, access }: Fields<typeof REG
 }
 
 function reach(caller: Caller, { start, length, access }: Fields<typeof REGISTRATION>): CallerMemory {
-  if (access & ON_DEMAND || length === 0n) return caller.follow(start);
+  if (access & Access.ON_DEMAND || length === 0n) return caller.follow(start);
   return caller.pin(start, Number(length), (access & (Access.LOCAL_WRITE | Access.WINDOW_BIND)) !== 0);
 }
 
@@ -52,7 +51,7 @@ export const MEMORY_COMMANDS = [
     response: struct({ handle: 'u32', localKey: 'u32', remoteKey: 'u32' }),
     run(request, { objects, caller }) {
       const { domain, address, access } = request;
-      if (access & ON_DEMAND && request.start === 0n && request.length === WHOLE_ADDRESS_SPACE)
+      if (access & Access.ON_DEMAND && request.start === 0n && request.length === WHOLE_ADDRESS_SPACE)
         request.length = MAX_REGION_BYTES;
       checkRegistration(request);
       const memory = reach(caller, request);
@@ -86,7 +85,7 @@ export const MEMORY_COMMANDS = [
     run({ domain, type }, { objects }) {
       if (type !== 1 && type !== 2)
         throw new CommandError('EINVAL', `The window's type is ${type}, and must be 1 or 2.`);
-      return objects.context.createWindow(domain);
+      return objects.context.createWindow(domain, type);
     },
   }),
   handleCommand(16, 'ibv_dealloc_mw', (handle, { context, regions }) => {

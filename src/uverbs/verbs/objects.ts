@@ -33,6 +33,7 @@ export class VerbsObjects {
   asyncChannel: EventChannel | undefined = undefined;
   readonly regions = new Map<number, CallerMemory>();
   readonly completionQueues = new Map<number, CompletionQueueRecord>();
+  readonly sharedQueues = new Map<number, EventSource>();
   /** By QP number. A QP's handle is its slot in the mailbox. */
   readonly queuePairs = new Map<number, QueuePairRecord>();
   private readonly unmapped = new Map<bigint, Buffer>();
@@ -83,6 +84,8 @@ export class VerbsObjects {
         return this.completionQueues.get(notice.cq)?.completions.sendCompletion();
       case 'overrun':
         return this.completionQueues.get(notice.cq)?.events.sendAsync('CQ_ERR');
+      case 'limit':
+        return this.sharedQueues.get(notice.srq)?.sendAsync('SRQ_LIMIT_REACHED');
       case 'event':
         return this.queuePairs.get(notice.qpNumber)?.notify(notice.type);
       case 'failure':

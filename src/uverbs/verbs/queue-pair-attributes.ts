@@ -1,15 +1,13 @@
 // ibv_modify_qp's attributes: which of them each step takes, as InfiniBand has it, and what they mean to the engine.
 import { LIMITS } from '../../engine/limits.js';
 import { Access } from '../../engine/rings/layout.js';
-import type { DeviceInfo, QueuePairAttributes, QueuePairState } from '../../verbs/index.js';
+import type { DeviceInfo, QueuePairAttributes, QueuePairState, QueuePairType } from '../../verbs/index.js';
 import { PATH_MTUS } from '../../verbs/queue-pair.js';
 import { CommandError } from '../command-error.js';
 import { type Fields, struct } from '../struct.js';
 import { checkPort } from './device-commands.js';
 import { checkRange } from './limits.js';
 import { destinationOf } from './route.js';
-
-export type QueuePairType = 'RC' | 'UC' | 'UD';
 
 export const DESTINATION = struct({
   gid: 16,
@@ -166,8 +164,13 @@ export function toEngineAttributes(given: GivenAttributes, info: DeviceInfo): Qu
     access:
       flags === undefined
         ? undefined
-        : { remoteRead: !!(flags & Access.REMOTE_READ), remoteWrite: !!(flags & Access.REMOTE_WRITE) },
+        : {
+            remoteRead: !!(flags & Access.REMOTE_READ),
+            remoteWrite: !!(flags & Access.REMOTE_WRITE),
+            remoteAtomic: !!(flags & Access.REMOTE_ATOMIC),
+          },
     peerAddress: given.AV && destinationOf(given.AV, info),
+    queueKey: given.QKEY,
     peerQpNumber: given.DEST_QPN,
     pathMtu: given.PATH_MTU === undefined ? undefined : PATH_MTUS[given.PATH_MTU - 1],
     receivePsn: cut(given.RQ_PSN, MASK_24),

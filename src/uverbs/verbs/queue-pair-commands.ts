@@ -1,6 +1,6 @@
 import { LIMITS } from '../../engine/limits.js';
 import { QpState, SGE } from '../../engine/rings/layout.js';
-import { QUEUE_PAIR_STATES } from '../../verbs/queue-pair.js';
+import { QUEUE_PAIR_STATES, type QueuePairType } from '../../verbs/queue-pair.js';
 import { CommandError } from '../command-error.js';
 import { type Fields, struct } from '../struct.js';
 import { command, EVENTS_READ, EXTENDED, HANDLE, type Invocation, MAPPING } from './command.js';
@@ -12,7 +12,6 @@ import {
   DESTINATION,
   givenAttributes,
   MODIFICATION,
-  type QueuePairType,
   toEngineAttributes,
 } from './queue-pair-attributes.js';
 import { CAPACITY, QueuePairRecord } from './queue-pair-record.js';
@@ -31,7 +30,7 @@ const CREATION = struct({
 });
 const CREATED = struct({ handle: 'u32', number: 'u32', capacity: CAPACITY, reserved: 'u32' });
 const RINGS = struct({ receive: MAPPING, send: MAPPING });
-const TYPES: Record<number, QueuePairType | undefined> = { 2: 'RC' };
+const TYPES: Record<number, QueuePairType | undefined> = { 2: 'RC', 3: 'UC', 4: 'UD' };
 
 function grantCapacity(wanted: Fields<typeof CAPACITY>): Fields<typeof CAPACITY> {
   checkRange('cap.max_send_wr', wanted.sends, 0, LIMITS.maxQueueDepth);
@@ -51,15 +50,18 @@ function grantCapacity(wanted: Fields<typeof CAPACITY>): Fields<typeof CAPACITY>
 }
 
 function create(request: Fields<typeof CREATION>, { objects }: Invocation) {
-  const { element, domain, sendCq, receiveCq, signalsAll } = request;
+  const { element, domain, sendCq, receiveCq, signalsAll, hasSharedQueue } = request;
+  const capacity = grantCapacity({ ...request.wanted, ...(hasSharedQueue && { receives: 0, receiveSegments: 0 }) });
   const type = TYPES[request.type];
   if (type === undefined)
     throw new CommandError('EOPNOTSUPP', `qp_type is ${request.type}, and this device has RC, UC and UD.`);
-  const capacity = grantCapacity(request.wanted);
   const { number, sendRing, receiveRing } = objects.context.createQueuePair({
     domain,
     sendCq,
     receiveCq,
+    type,
+    signalAll: signalsAll !== 0,
+    sharedReceiveQueue: hasSharedQueue ? request.sharedQueue : undefined,
     capacity: {
       maxSends: capacity.sends,
       maxReceives: capacity.receives,
@@ -74,7 +76,7 @@ function create(request: Fields<typeof CREATION>, { objects }: Invocation) {
   );
   return {
     base: { handle, number, capacity },
-    rings: { receive: objects.offer(receiveRing!), send: objects.offer(sendRing) },
+    rings: { receive: receiveRing && objects.offer(receiveRing), send: objects.offer(sendRing) },
   };
 }
 
@@ -150,6 +152,8 @@ export const QUEUE_PAIR_COMMANDS = [
     response: EVENTS_READ,
     run({ handle }, { objects }) {
       const { qp, record } = objects.queuePairAt(handle);
+      if (qp.groups.size > 0)
+        throw new CommandError('EBUSY', `QP ${qp.number} is still attached to a multicast group. Detach it first.`);
       objects.context.destroyQueuePair(qp.number);
       objects.reportWork(qp);
       objects.mailbox.remove(handle);

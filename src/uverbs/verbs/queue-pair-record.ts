@@ -1,7 +1,7 @@
-import type { DeviceEvent } from '../../verbs/index.js';
+import type { DeviceEvent, QueuePairType } from '../../verbs/index.js';
 import { type Fields, struct } from '../struct.js';
 import type { EventSource } from './events.js';
-import type { GivenAttributes, QueuePairType } from './queue-pair-attributes.js';
+import type { GivenAttributes } from './queue-pair-attributes.js';
 
 export const CAPACITY = struct({
   sends: 'u32',

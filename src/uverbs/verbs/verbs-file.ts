@@ -4,20 +4,26 @@ import type { Caller, DeviceFile, RunScope } from '../device-file.js';
 import { struct } from '../struct.js';
 import { EXTENDED } from './command.js';
 import { COMPLETION_COMMANDS } from './completion-commands.js';
+import { DATAGRAM_COMMANDS } from './datagram-commands.js';
 import { DEVICE_COMMANDS, GET_CONTEXT } from './device-commands.js';
 import { MEMORY_COMMANDS } from './memory-commands.js';
 import { VerbsObjects } from './objects.js';
 import { QUEUE_PAIR_COMMANDS } from './queue-pair-commands.js';
+import { SHARED_QUEUE_COMMANDS } from './shared-queue-commands.js';
 
 const HEADER = struct({ number: 'u32', inWords: 'u16', outWords: 'u16' });
 const EXTENDED_HEADER = struct({ response: 'u64', providerInWords: 'u16', providerOutWords: 'u16', reserved: 'u32' });
 const POINTER_BYTES = 8;
 
 const COMMANDS = new Map(
-  [...DEVICE_COMMANDS, ...MEMORY_COMMANDS, ...COMPLETION_COMMANDS, ...QUEUE_PAIR_COMMANDS].map((command) => [
-    command.number,
-    command,
-  ]),
+  [
+    ...DEVICE_COMMANDS,
+    ...MEMORY_COMMANDS,
+    ...COMPLETION_COMMANDS,
+    ...QUEUE_PAIR_COMMANDS,
+    ...SHARED_QUEUE_COMMANDS,
+    ...DATAGRAM_COMMANDS,
+  ].map((command) => [command.number, command]),
 );
 
 interface Frame {

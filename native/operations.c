@@ -1,4 +1,4 @@
-// Polling and posting a receive make no system call, so we wrap those operations of each of our contexts.
+// Wraps those operations of our contexts that make no system call, or that some rxe providers get wrong.
 #include "preload.h"
 
 #include "verbs-abi.h"
@@ -8,13 +8,14 @@ FIRST_VERSION(dlopen);
 FIRST_VERSION(dlsym);
 FIRST_VERSION(dlclose);
 
-enum { POLLS_BETWEEN_CHECKS = 1024, MAX_NESTED_POLLS = 8 };
+enum { POLLS_BETWEEN_CHECKS = 1024, MAX_NESTED_POLLS = 8, MAX_INLINE_BYTES = 1024 };
 
 // Every context of ours has the same provider, rxe.
 static struct {
   int (*_Atomic poll_cq)(void *, int, void *);
   int (*_Atomic post_recv)(struct queue_pair *, void *, void *);
   struct extended_cq *(*_Atomic create_cq_ex)(struct context *, void *);
+  struct extended_qp *(*_Atomic create_qp_ex)(struct context *, void *);
   int (*_Atomic start_poll)(struct extended_cq *, void *);
   void (*_Atomic end_poll)(struct extended_cq *);
 } provider;
@@ -91,6 +92,25 @@ static struct extended_cq *create_cq_ex(struct context *context, void *attribute
   return cq;
 }
 
+// In older providers this always sends zero bytes, so ours gathers the parts and passes them as one.
+static void set_inline_data_list(struct extended_qp *qp, size_t count, const struct part *parts) {
+  char bytes[MAX_INLINE_BYTES];
+  size_t length = 0;
+  for (const struct part *part = parts; part < parts + count; part++) {
+    // The provider refuses a length beyond the QP's limit before it reads anything.
+    if (part->length > sizeof bytes - length) return qp->set_inline_data(qp, bytes, SIZE_MAX);
+    if (part->length > 0) memcpy(bytes + length, part->bytes, part->length);
+    length += part->length;
+  }
+  qp->set_inline_data(qp, bytes, length);
+}
+
+static struct extended_qp *create_qp_ex(struct context *context, void *attributes) {
+  struct extended_qp *qp = provider.create_qp_ex(context, attributes);
+  if (qp != NULL && qp->set_inline_data_list != NULL) qp->set_inline_data_list = set_inline_data_list;
+  return qp;
+}
+
 static void wrap(struct context *context) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   if (context == NULL || context->poll_cq == poll_cq || kind_at(context->command_fd) != UVERBS) return;
@@ -100,7 +120,9 @@ static void wrap(struct context *context) {
     provider.poll_cq = context->poll_cq;
     provider.post_recv = context->post_recv;
     provider.create_cq_ex = extended->create_cq_ex;
+    provider.create_qp_ex = extended->create_qp_ex;
     extended->create_cq_ex = create_cq_ex;
+    extended->create_qp_ex = create_qp_ex;
     context->post_recv = post_recv;
     context->poll_cq = poll_cq;
   }
