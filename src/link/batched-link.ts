@@ -72,6 +72,7 @@ export class BatchedLink implements DatagramLink {
   private wake: (() => void) | undefined;
   private maxSegments: number;
   private sendErrors = 0;
+  private wasSilent = true;
 
   /** Messages `[sent, filled)` of the batch wait to be sent. */
   private sent = 0;
@@ -181,9 +182,11 @@ export class BatchedLink implements DatagramLink {
 
   receive(sink: DatagramSink): number {
     const { memberships } = this;
-    let datagrams = this.receiveFrom(this.socket, undefined, sink);
+    // The first message after a silence is often alone, and looking for a second would only delay it.
+    let datagrams = this.receiveFrom(this.socket, undefined, this.wasSilent ? 1 : RECEIVE_MESSAGES, sink);
+    this.wasSilent = datagrams === 0;
     for (let index = 0; index < memberships.length; index++)
-      datagrams += this.receiveFrom(memberships[index]!.socket, memberships[index]!.group, sink);
+      datagrams += this.receiveFrom(memberships[index]!.socket, memberships[index]!.group, RECEIVE_MESSAGES, sink);
     if (this.undelivered.length > 0) {
       for (const [peer, code] of this.undelivered.splice(0)) sink.onUndelivered(peer, code);
       datagrams++;
@@ -217,9 +220,9 @@ export class BatchedLink implements DatagramLink {
     for (const batch of [this.sendBatch, this.receiveBatch, this.errorBatch]) batch.release();
   }
 
-  private receiveFrom(socket: UdpSocket, group: IpAddress | undefined, sink: DatagramSink): number {
+  private receiveFrom(socket: UdpSocket, group: IpAddress | undefined, maxMessages: number, sink: DatagramSink): number {
     const { receiveBatch, incoming } = this;
-    const messages = socket.receive(receiveBatch);
+    const messages = socket.receive(receiveBatch, maxMessages);
     if (messages < 0) this.collectErrors();
     incoming.group = group;
     let datagrams = 0;

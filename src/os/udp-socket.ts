@@ -212,8 +212,8 @@ export class UdpSocket {
   }
 
   /** Returns how many messages came, or minus an errno, which means that `receiveErrors` has news. */
-  receive(batch: MessageBatch): number {
-    return result(this.calls.recvmmsg(this.fd, batch.address, batch.capacity, 0, 0));
+  receive(batch: MessageBatch, count: number): number {
+    return result(this.calls.recvmmsg(this.fd, batch.address, count, 0, 0));
   }
 
   /** Fetches reports on datagrams that did not arrive. A message's name is the datagram's destination. */

@@ -5,7 +5,7 @@ const CACHED_RANGES = 512;
 /** Memory that holds packets. */
 export class PacketBuffer {
   readonly view: DataView;
-  private ranges: (Uint8Array | undefined)[] | undefined;
+  private ranges: ({ start: number; end: number; bytes: Uint8Array } | undefined)[] | undefined;
 
   constructor(readonly bytes: Buffer) {
     this.view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -16,11 +16,10 @@ export class PacketBuffer {
     this.ranges ??= new Array(CACHED_RANGES).fill(undefined);
     const slot = (Math.imul(start + (end << 11), 0x9e3779b1) >>> 16) % CACHED_RANGES;
     const known = this.ranges[slot];
-    const byteOffset = this.bytes.byteOffset + start;
-    if (known !== undefined && known.byteOffset === byteOffset && known.length === end - start) return known;
-    const range = new Uint8Array(this.bytes.buffer, byteOffset, end - start);
-    this.ranges[slot] = range;
-    return range;
+    if (known !== undefined && known.start === start && known.end === end) return known.bytes;
+    const bytes = new Uint8Array(this.bytes.buffer, this.bytes.byteOffset + start, end - start);
+    this.ranges[slot] = { start, end, bytes };
+    return bytes;
   }
 }
 
