@@ -40,6 +40,7 @@ export class Driver {
   private lastCourtesyMs = 0.5;
   private emptyPolls = 0;
   private transmitQueued = false;
+  private hasSentEarly = false;
   private isClosed = false;
 
   constructor(
@@ -67,6 +68,13 @@ export class Driver {
     Promise.resolve().then(this.transmitNow);
   }
 
+  /** For a QP with nothing in flight: the first such post since the last turn leaves at once, and later ones together. */
+  transmitFirst(): void {
+    if (this.hasSentEarly) return this.transmitSoon();
+    this.hasSentEarly = true;
+    this.transmit();
+  }
+
   /** One turn, for a caller that found its completion queue empty. */
   poll(): void {
     if (this.turn()) {
@@ -79,13 +87,16 @@ export class Driver {
 
   readonly transmitNow = (): void => {
     this.transmitQueued = false;
-    if (this.isClosed) return;
+    if (!this.isClosed) this.transmit();
+  };
+
+  private transmit(): void {
     this.readClock();
     this.guests?.collectDoorbells();
     if (this.adapter.transmit()) this.lastActiveMs = this.adapter.alarms.now;
     this.guests?.settle();
     this.wake();
-  };
+  }
 
   /** Waits while peers may still need an answer from what was closed. */
   async linger(): Promise<void> {
@@ -121,6 +132,7 @@ export class Driver {
 
   turn(): boolean {
     const now = this.readClock();
+    this.hasSentEarly = false;
     this.guests?.collectDoorbells();
     if (!this.adapter.progress()) return false;
     this.guests?.settle();

@@ -83,8 +83,10 @@ class InlineClient implements EngineClient {
   }
 
   ringDoorbell(qpNumber: number): void {
-    this.context.ringDoorbell(qpNumber);
-    this.driver.transmitSoon();
+    const queuePair = this.context.queuePairs.get(qpNumber);
+    queuePair?.wake();
+    if (queuePair?.channel?.isSending === false) this.driver.transmitFirst();
+    else this.driver.transmitSoon();
   }
 
   poll(): void {
