@@ -15,7 +15,7 @@ const DONT_FRAGMENT = 0x4000;
 const UDP_HEADER_BYTES = 8;
 const IPV4_HEADER_BYTES = 20;
 /** Below this, the call into the native library costs more than the tables do. */
-const NATIVE_FROM_BYTES = 256;
+const NATIVE_FROM_BYTES = 128;
 
 const timesX = (value: number): number => (value >>> 1) ^ (value & 1 ? POLYNOMIAL : 0);
 
@@ -39,20 +39,47 @@ function feedAddress(register: number, address: IpAddress): number {
   return feed(feed(feed(feed(register, address.word0), address.word1), address.word2), address.word3);
 }
 
-function computeIcrc(datagram: Datagram, source: IpAddress, sourcePort: number, destination: IpAddress): number {
-  const { buffer, start } = datagram;
-  const udpBytes = UDP_HEADER_BYTES + datagram.length;
+function feedHeaders(source: IpAddress, sourcePort: number, destination: IpAddress, udpBytes: number, ipId: number): number {
   let register: number;
   if (source.isV4) {
     register = feed(INITIAL_REGISTER, 0x45ff_0000 | (IPV4_HEADER_BYTES + udpBytes));
-    register = feed(feed(register, (datagram.ipId << 16) | DONT_FRAGMENT), 0xff11_ffff | 0);
+    register = feed(feed(register, (ipId << 16) | DONT_FRAGMENT), 0xff11_ffff | 0);
     register = feed(feed(register, source.word3), destination.word3);
   } else {
     register = feed(feed(INITIAL_REGISTER, 0x6fff_ffff), (udpBytes << 16) | 0x11ff);
     register = feedAddress(feedAddress(register, source), destination);
   }
-  register = feed(feed(register, (sourcePort << 16) | ROCE_PORT), (udpBytes << 16) | 0xffff);
+  return feed(feed(register, (sourcePort << 16) | ROCE_PORT), (udpBytes << 16) | 0xffff);
+}
 
+const SEED_SLOTS = 128;
+const SEED = { source: 0, destination: 1, port: 2, shape: 3, register: 4, size: 8 } as const;
+/** The register after recent IPv4 headers. A flow repeats a few, and for a small packet they are half the work. */
+const seeds = new Int32Array(SEED_SLOTS * SEED.size);
+
+function seedFor(datagram: Datagram, source: IpAddress, sourcePort: number, destination: IpAddress): number {
+  const udpBytes = UDP_HEADER_BYTES + datagram.length;
+  if (!source.isV4) return feedHeaders(source, sourcePort, destination, udpBytes, 0);
+  const shape = (datagram.ipId << 16) | udpBytes;
+  const at = ((Math.imul(shape ^ source.word3, 0x9e3779b1) >>> 16) % SEED_SLOTS) * SEED.size;
+  if (
+    seeds[at + SEED.shape] !== shape ||
+    seeds[at + SEED.source] !== source.word3 ||
+    seeds[at + SEED.destination] !== destination.word3 ||
+    seeds[at + SEED.port] !== sourcePort
+  ) {
+    seeds[at + SEED.shape] = shape;
+    seeds[at + SEED.source] = source.word3;
+    seeds[at + SEED.destination] = destination.word3;
+    seeds[at + SEED.port] = sourcePort;
+    seeds[at + SEED.register] = feedHeaders(source, sourcePort, destination, udpBytes, datagram.ipId);
+  }
+  return seeds[at + SEED.register]!;
+}
+
+function computeIcrc(datagram: Datagram, source: IpAddress, sourcePort: number, destination: IpAddress): number {
+  const { buffer, start } = datagram;
+  let register = seedFor(datagram, source, sourcePort, destination);
   // The BTH's fifth byte holds the congestion marks, and counts as ones.
   const { view } = buffer;
   register = feed(feed(register, view.getInt32(start)), view.getInt32(start + 4) | (0xff << 24));

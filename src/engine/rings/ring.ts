@@ -9,6 +9,9 @@ export interface RingSupply {
   release(ring: Buffer): void;
 }
 
+/** On x64 plain loads and stores keep their order, and V8 makes a call of each atomic one. */
+const IS_ORDERED = process.arch === 'x64';
+
 const ceilLog2 = (value: number): number => 32 - Math.clz32(value - 1);
 
 /**
@@ -61,19 +64,21 @@ export class Ring {
   }
 
   get producer(): number {
-    return Atomics.load(this.words, RING.producer / 4) & this.mask;
+    return this.acquire(RING.producer / 4) & this.mask;
   }
 
+  /** Always a full fence: the producer next reads `armed` or `status`, which the other side sets before it looks here. */
   set producer(index: number) {
     Atomics.store(this.words, RING.producer / 4, index);
   }
 
   get consumer(): number {
-    return Atomics.load(this.words, RING.consumer / 4) & this.mask;
+    return this.acquire(RING.consumer / 4) & this.mask;
   }
 
   set consumer(index: number) {
-    Atomics.store(this.words, RING.consumer / 4, index);
+    if (IS_ORDERED) this.words[RING.consumer / 4] = index;
+    else Atomics.store(this.words, RING.consumer / 4, index);
   }
 
   get status(): number {
@@ -90,5 +95,9 @@ export class Ring {
 
   set armed(value: number) {
     Atomics.store(this.words, RING.armed / 4, value);
+  }
+
+  private acquire(word: number): number {
+    return IS_ORDERED ? this.words[word]! : Atomics.load(this.words, word);
   }
 }

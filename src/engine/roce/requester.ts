@@ -128,7 +128,7 @@ export class Requester {
     // A responder stays silent unless asked, and each answer costs both sides a system call.
     const ackRequest =
       inFlight + 1 >= window ||
-      this.sinceAckRequest >= window >> 2 ||
+      this.sinceAckRequest >= window >> 1 ||
       (this.next + 1 === work.endSequence && !this.isFollowedByData());
     const outcome = sendDataPacket(this.writer, this.path, work, this.next, ackRequest, 0);
     if (outcome === Outcome.SENT) this.noteSent(this.next + 1, ackRequest);
