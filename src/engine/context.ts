@@ -230,11 +230,6 @@ export class Context {
     this.adapter.groups.detach(this.queuePairs.find(number), group);
   }
 
-  /** Something was posted. */
-  ringDoorbell(number: number): void {
-    this.queuePairs.get(number)?.wake();
-  }
-
   /** Destroys all that is left. */
   close(): void {
     for (const number of this.queuePairs.keys()) this.destroyQueuePair(number);

@@ -4,6 +4,8 @@ import { giveWay } from './processor-sharing.js';
 
 /** After traffic the event loop keeps polling this long, since waking from sleep costs more than a round trip. */
 const SPIN_MS = 0.2;
+/** A busy engine lets the event loop run this often. */
+const SLICE_MS = 0.25;
 /** Every so many empty polls in a row, this thread's other devices get a turn. */
 const POLLS_BETWEEN_COURTESIES = 12;
 /** If those polls came within this time, the caller does nothing else, and on a crowded machine may sleep as long. */
@@ -33,6 +35,9 @@ export interface Guests {
 /** Runs an adapter on this thread: in its user's polls, and otherwise from the event loop. */
 export class Driver {
   guests: Guests | undefined = undefined;
+  /** Set when this thread's own program has a notice, which it can handle only once the engine pauses. */
+  hasNews = false;
+  private lastDoorbellMs = 0.5;
   private immediate: NodeJS.Immediate | undefined = undefined;
   private timer: NodeJS.Timeout | undefined = undefined;
   private timerDueMs = Number.POSITIVE_INFINITY;
@@ -133,7 +138,7 @@ export class Driver {
   turn(): boolean {
     const now = this.readClock();
     this.hasSentEarly = false;
-    this.guests?.collectDoorbells();
+    if (this.guests?.collectDoorbells()) this.lastDoorbellMs = now;
     if (!this.adapter.progress()) return false;
     this.guests?.settle();
     this.lastActiveMs = now;
@@ -148,9 +153,21 @@ export class Driver {
     this.immediate = setImmediate(this.tick);
   };
 
+  /** Returns whether the last turn did something. A pass through the event loop costs as much as several packets. */
+  private runSlice(): boolean {
+    const { alarms } = this.adapter;
+    this.hasNews = false;
+    let isActive = this.turn();
+    for (const endMs = alarms.now + SLICE_MS; !this.hasNews && alarms.now < endMs; isActive = this.turn()) {
+      // A program that has just rung is likely to ring again, and spins meanwhile.
+      if (!isActive && !(alarms.now - this.lastDoorbellMs < SPIN_MS && giveWay())) break;
+    }
+    return isActive;
+  }
+
   private readonly tick = (): void => {
     this.immediate = undefined;
-    if (this.turn()) return;
+    if (this.runSlice()) return;
     const { now } = this.adapter.alarms;
     const idleMs = this.adapter.idleMs();
     const { guests } = this;

@@ -59,9 +59,10 @@ class InlineClient implements EngineClient {
 
   constructor(private readonly engine: InlineEngine) {
     this.driver = engine.driver;
-    this.context = new Context(this.driver.adapter, { allocate: Buffer.alloc, release() {} }, (notice) =>
-      this.onNotice(notice),
-    );
+    this.context = new Context(this.driver.adapter, { allocate: Buffer.alloc, release() {} }, (notice) => {
+      this.driver.hasNews = true;
+      this.onNotice(notice);
+    });
     this.connections = new ConnectionContext(this.context);
     this.commands = bindCommands(this.context, this.connections);
     openClients.add(this);

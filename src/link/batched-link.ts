@@ -220,7 +220,12 @@ export class BatchedLink implements DatagramLink {
     for (const batch of [this.sendBatch, this.receiveBatch, this.errorBatch]) batch.release();
   }
 
-  private receiveFrom(socket: UdpSocket, group: IpAddress | undefined, maxMessages: number, sink: DatagramSink): number {
+  private receiveFrom(
+    socket: UdpSocket,
+    group: IpAddress | undefined,
+    maxMessages: number,
+    sink: DatagramSink,
+  ): number {
     const { receiveBatch, incoming } = this;
     const messages = socket.receive(receiveBatch, maxMessages);
     if (messages < 0) this.collectErrors();

@@ -39,7 +39,13 @@ function feedAddress(register: number, address: IpAddress): number {
   return feed(feed(feed(feed(register, address.word0), address.word1), address.word2), address.word3);
 }
 
-function feedHeaders(source: IpAddress, sourcePort: number, destination: IpAddress, udpBytes: number, ipId: number): number {
+function feedHeaders(
+  source: IpAddress,
+  sourcePort: number,
+  destination: IpAddress,
+  udpBytes: number,
+  ipId: number,
+): number {
   let register: number;
   if (source.isV4) {
     register = feed(INITIAL_REGISTER, 0x45ff_0000 | (IPV4_HEADER_BYTES + udpBytes));
