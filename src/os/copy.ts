@@ -19,7 +19,10 @@ export class CopyableBytes {
   /** Returns false, and copies nothing, if either range does not exist, as when its buffer was detached. */
   copyTo(target: CopyableBytes, at: number, from: number, length: number): boolean {
     if (from < 0 || at < 0 || from + length > this.bytes.length || at + length > target.bytes.length) return false;
-    if (length < CALL_FROM_BYTES) {
+    if (length === 8) {
+      // In one store, so that another process never sees half of an atomic's value.
+      target.view.setBigInt64(at, this.view.getBigInt64(from, true), true);
+    } else if (length < CALL_FROM_BYTES) {
       let done = 0;
       for (; done + 4 <= length; done += 4)
         target.view.setInt32(at + done, this.view.getInt32(from + done, true), true);

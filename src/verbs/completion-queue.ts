@@ -4,6 +4,8 @@ import type { Completion } from './work.js';
 /** It must hold every completion that its QPs can have unpolled: one more overruns it and fails them. */
 export interface CompletionQueue extends Resource {
   readonly capacity: number;
+  /** Keeps the completions that are not yet polled, which must fit. */
+  resize(capacity: number): Promise<void>;
   /** The oldest completion, if any. An empty poll lets the device work, so a loop of polls needs no event loop. */
   poll(): Completion | undefined;
   /** Settles once there is a completion to poll; with `solicitedOnly`, at the next solicited or failed one. */

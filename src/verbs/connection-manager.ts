@@ -59,6 +59,28 @@ export interface ConnectRequest {
   reject(privateData?: Uint8Array): Promise<void>;
 }
 
+/** A peer asks which UD QP serves a port. Answer once. Both take at most 136 bytes for the peer. */
+export interface LookupRequest {
+  readonly peer: Endpoint;
+  readonly privateData: Buffer;
+  /** Tells the peer the QP's number and Q_Key. Linux's programs expect the Q_Key 0x01234567. */
+  accept(queuePair: QueuePair, privateData?: Uint8Array): Promise<void>;
+  reject(privateData?: Uint8Array): Promise<void>;
+}
+
+export interface LookupOptions extends Endpoint {
+  /** At most 180 bytes. */
+  privateData?: Uint8Array;
+  signal?: AbortSignal;
+}
+
+export interface LookupResult {
+  readonly qpNumber: number;
+  readonly queueKey: number;
+  /** The peer's, padded with zeros. */
+  readonly privateData: Buffer;
+}
+
 /** Closing it refuses new requests, and leaves its connections open. */
 export interface RequestListener extends Resource, Endpoint {}
 
@@ -74,4 +96,11 @@ export interface ConnectionManager {
    * `RDMA_REJECTED` (`facts.privateData` in hex), `RDMA_NO_ROUTE` or `RDMA_CONNECT_TIMEOUT`; the QP is then in ERR.
    */
   connect(queuePair: QueuePair, options: ConnectOptions): Promise<Association>;
+  /** Serves a port of the UDP port space, whose ports are apart from those of `listen`. */
+  listenForLookups(
+    options: { port: number; backlog?: number },
+    onLookup: (request: LookupRequest) => void,
+  ): Promise<RequestListener>;
+  /** Asks which UD QP serves a peer's port. Rejects as `connect` does. */
+  lookUp(options: LookupOptions): Promise<LookupResult>;
 }

@@ -5,6 +5,7 @@ import type { ConnectionManager } from './connection-manager.js';
 import type { Allocation, ProtectionDomain } from './memory.js';
 import type { PathMtu } from './queue-pair.js';
 import type { Resource } from './resource.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
 
 export type Transport = 'roce';
 
@@ -84,6 +85,7 @@ export interface DeviceEvent {
     | 'DEVICE_FATAL';
   readonly qpNumber?: number;
   readonly completionQueue?: CompletionQueue;
+  readonly sharedReceiveQueue?: SharedReceiveQueue;
   readonly error?: VerblineError;
 }
 

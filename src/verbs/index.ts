@@ -13,10 +13,15 @@ export type {
   QueuePairType,
 } from './queue-pair.js';
 export type * from './resource.js';
+export type * from './shared-receive-queue.js';
 export type {
+  AtomicWriteRequest,
   BindRequest,
+  CompareSwapRequest,
   Completion,
   CompletionStatus,
+  Destination,
+  FetchAddRequest,
   InvalidateRequest,
   ReadRequest,
   ReceiveRequest,

@@ -1,5 +1,6 @@
 import type { QueuePair, QueuePairOptions } from './queue-pair.js';
 import type { Resource } from './resource.js';
+import type { SharedReceiveQueue, SharedReceiveQueueOptions } from './shared-receive-queue.js';
 
 /** Zeroed, page-aligned memory from `device.allocate()`. It never moves, and other threads' I/O may use it. */
 export interface Allocation extends Resource {
@@ -16,10 +17,12 @@ export interface RemoteAccess {
 }
 
 export interface RegionOptions extends RemoteAccess {
-  /** The device may write here: needed for receives, for the target of a read, and with `remoteWrite`. */
+  /** The device may write here: needed for receives, for the result of a read or an atomic, and with `remoteWrite` or `remoteAtomic`. */
   localWrite?: boolean;
   /** Memory windows may be bound to the region. */
   windowBind?: boolean;
+  /** As `IBV_ACCESS_ON_DEMAND`. It changes nothing here, since no region is pinned. */
+  onDemand?: boolean;
   /** The address that names the region's first byte. By default the device chooses. */
   address?: bigint;
 }
@@ -36,16 +39,30 @@ export interface MemoryRegion extends RemoteAddress, Resource {
   readonly localKey: number;
 }
 
-/** A type 2 window: a grant on part of a region, made by a `bind` request and usable only through that QP. */
+/** A grant on part of a region, made by a `bind` request. */
 export interface MemoryWindow extends Resource {
+  /**
+   * Type 2 serves only the QP that bound it, until it is invalidated. Type 1 serves its whole domain, until it is bound
+   * again; a bind of length 0 frees it.
+   */
+  readonly type: 1 | 2;
   /** The key of the latest `bind` that was posted. Each bind gives a new one. */
   readonly remoteKey: number;
+}
+
+/** Where a UD QP sends to: a peer's device, or a multicast group. Keep it open until its sends have completed. */
+export interface AddressHandle extends Resource {
+  readonly address: string;
 }
 
 /** QPs reach only the regions and windows of their own domain. It closes only after they have. */
 export interface ProtectionDomain extends Resource {
   /** Registers the view's own range. Its buffer must not be resizable. */
   register(memory: ArrayBufferView, options?: RegionOptions): Promise<MemoryRegion>;
-  createWindow(): Promise<MemoryWindow>;
+  /** Default: type 2. */
+  createWindow(options?: { type?: 1 | 2 }): Promise<MemoryWindow>;
+  /** For an IP address, or for the sender of a UD message, given the 40 bytes that its receive begins with. */
+  createAddressHandle(peer: string | Uint8Array): Promise<AddressHandle>;
+  createSharedReceiveQueue(options?: SharedReceiveQueueOptions): Promise<SharedReceiveQueue>;
   createQueuePair(options: QueuePairOptions): Promise<QueuePair>;
 }

@@ -2,6 +2,7 @@ import type { VerblineError } from '../errors.js';
 import type { CompletionQueue } from './completion-queue.js';
 import type { RemoteAccess } from './memory.js';
 import type { Resource } from './resource.js';
+import type { SharedReceiveQueue } from './shared-receive-queue.js';
 import type { ReceiveRequest, WorkRequest } from './work.js';
 
 /** libibverbs' `IBV_QPS_*` names, in the order of their numbers. */
@@ -26,9 +27,13 @@ export interface QueuePairCapacity {
 
 /** Defaults: 64 sends, 64 receives, 1 segment, 64 bytes inline. */
 export interface QueuePairOptions extends Partial<QueuePairCapacity> {
+  /** Default RC. */
+  type?: QueuePairType;
   sendCq: CompletionQueue;
   /** Default: `sendCq`. */
   receiveCq?: CompletionQueue;
+  /** The QP takes its receives from there, and has none of its own. */
+  sharedReceiveQueue?: SharedReceiveQueue;
 }
 
 /** As for `ibv_modify_qp`: each transition needs some of these and refuses the rest. */
@@ -47,7 +52,7 @@ export interface QueuePairAttributes {
   pathMtu?: PathMtu;
   /** To RTR: the first PSN expected. */
   receivePsn?: number;
-  /** To RTR: how many reads the peer may have open here (`max_dest_rd_atomic`). */
+  /** To RTR: how many reads and atomics the peer may have open here (`max_dest_rd_atomic`). */
   responderResources?: number;
   /** To RTR: the code for how long a peer waits when no receive is posted (1 is 10 µs, 31 is 492 ms, 0 is 655 ms). */
   minRnrTimer?: number;
@@ -59,13 +64,14 @@ export interface QueuePairAttributes {
   retryCount?: number;
   /** To RTS: how often to try a peer that has no receive posted; 7 is for ever. */
   rnrRetryCount?: number;
-  /** To RTS: how many reads may be open at the peer (`max_rd_atomic`). */
+  /** To RTS: how many reads and atomics may be open at the peer (`max_rd_atomic`). */
   initiatorDepth?: number;
 }
 
-/** A reliable connected (RC) queue pair. Closing it drops its pending work without completions. */
+/** Closing it drops its pending work without completions. */
 export interface QueuePair extends Resource {
   readonly number: number;
+  readonly type: QueuePairType;
   readonly capacity: QueuePairCapacity;
   readonly state: QueuePairState;
   /** Why the device moved it to ERR, if it did. */
@@ -76,4 +82,7 @@ export interface QueuePair extends Resource {
   postSend(request: WorkRequest): void;
   /** From INIT on; otherwise as `postSend`. */
   postReceive(request: ReceiveRequest): void;
+  /** UD: also receive what is sent to an IP multicast group, with the QP's Q_Key. Closing the QP detaches it. */
+  attachMulticast(group: string): Promise<void>;
+  detachMulticast(group: string): Promise<void>;
 }

@@ -1,4 +1,4 @@
-import type { MemoryRegion, MemoryWindow, RemoteAccess, RemoteAddress } from './memory.js';
+import type { AddressHandle, MemoryRegion, MemoryWindow, RemoteAccess, RemoteAddress } from './memory.js';
 
 /** One entry of a scatter list. Its bytes belong to the device from the post until the completion. */
 export interface Segment {
@@ -14,7 +14,7 @@ interface Request {
   id?: number;
   /** With false, only a failure gives a completion. Default true. */
   signaled?: boolean;
-  /** Waits until the QP's earlier reads have finished. */
+  /** Waits until the QP's earlier reads and atomics have finished. */
   fence?: boolean;
 }
 
@@ -34,10 +34,21 @@ interface Target {
   remoteOffset?: number;
 }
 
+/** Where a datagram goes. */
+export interface Destination {
+  addressHandle: AddressHandle;
+  /** Not needed for a multicast group. */
+  qpNumber?: number;
+  /** Default: the sending QP's own. */
+  queueKey?: number;
+}
+
 export interface SendRequest extends Request, Payload {
   opcode: 'send';
   /** A window key of the peer's to invalidate on arrival. Not together with `immediate`. */
   invalidateKey?: number;
+  /** For a UD QP, and only there. */
+  to?: Destination;
 }
 
 export interface WriteRequest extends Request, Payload, Target {
@@ -49,19 +60,51 @@ export interface ReadRequest extends Request, Target {
   segments?: readonly Segment[];
 }
 
-/** Binds a free window. The peer names its first byte `region.address + offset`, with the new `window.remoteKey`. */
+/** Atomics work on a little-endian 64-bit number, at an address that is a multiple of 8. */
+interface FetchingAtomic extends Request, Target {
+  /** 8 bytes for the number that was there before. */
+  segments: readonly Segment[];
+}
+
+export interface FetchAddRequest extends FetchingAtomic {
+  opcode: 'fetch-add';
+  /** May be negative. The sum wraps. */
+  add: bigint;
+}
+
+export interface CompareSwapRequest extends FetchingAtomic {
+  opcode: 'compare-swap';
+  compare: bigint;
+  swap: bigint;
+}
+
+/** Stores 8 bytes at once. */
+export interface AtomicWriteRequest extends Request, Target {
+  opcode: 'atomic-write';
+  value: bigint;
+}
+
+/** Binds a window. The peer names its first byte `region.address + offset`, with the new `window.remoteKey`. */
 export interface BindRequest extends Request, Segment, RemoteAccess {
   opcode: 'bind';
   window: MemoryWindow;
 }
 
-/** Frees a window that this QP bound. Later requests wait for it, and it waits for none but a `fence`. */
+/** Frees a type 2 window that this QP bound. Later requests wait for it, and it waits for none but a `fence`. */
 export interface InvalidateRequest extends Request {
   opcode: 'invalidate';
   key: number;
 }
 
-export type WorkRequest = SendRequest | WriteRequest | ReadRequest | BindRequest | InvalidateRequest;
+export type WorkRequest =
+  | SendRequest
+  | WriteRequest
+  | ReadRequest
+  | FetchAddRequest
+  | CompareSwapRequest
+  | AtomicWriteRequest
+  | BindRequest
+  | InvalidateRequest;
 
 export interface ReceiveRequest {
   id?: number;
@@ -103,7 +146,10 @@ export interface Completion {
   /** `receive-write` is a receive taken by a peer's write with immediate. */
   readonly opcode: WorkRequest['opcode'] | 'receive' | 'receive-write';
   readonly qpNumber: number;
+  /** For a UD receive, with the 40 bytes of network header before the message. */
   readonly byteLength: number;
+  /** For a UD receive: the sender's QP. */
+  readonly sourceQpNumber: number | undefined;
   readonly immediate: number | undefined;
   /** The window key that the peer's send invalidated. */
   readonly invalidatedKey: number | undefined;

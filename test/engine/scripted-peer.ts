@@ -8,14 +8,14 @@ import { packetBytes, RoceHeaders, readHeaders, writeHeaders } from '#dist/wire/
 import { bringUp, eventually, side } from '../verbs/helpers.ts';
 
 /** A QP of ours, connected to a plain UDP socket that sends just the packets that a test gives it. */
-export async function scriptedPeer(t, settings = {}) {
+export async function scriptedPeer(t, settings = {}, type = 'RC') {
   const spare = await openDevice();
   await spare.close();
   const socket = createSocket({ type: 'udp4', recvBufferSize: 1 << 20 }).bind(4791, spare.info.address);
   await once(socket, 'listening');
   t.after(() => socket.close());
-  const ours = await side(t, { bytes: 1 << 20 });
-  await bringUp(ours.qp, spare.info.address, 17, { psn: 100, ...settings });
+  const ours = await side(t, { bytes: 1 << 20, queuePair: { type } });
+  if (type !== 'UD') await bringUp(ours.qp, spare.info.address, 17, { psn: 100, ...settings });
 
   const packets = [];
   socket.on('message', (bytes) => {
@@ -61,6 +61,7 @@ export async function scriptedPeer(t, settings = {}) {
   };
   return {
     ours,
+    address: spare.info.address,
     packets,
     seal,
     build,

@@ -1,13 +1,20 @@
 import assert from 'node:assert/strict';
 import { openDevice } from 'verbline/verbs';
 
-export const EVERYTHING = { localWrite: true, remoteRead: true, remoteWrite: true, windowBind: true };
+export const EVERYTHING = {
+  localWrite: true,
+  remoteRead: true,
+  remoteWrite: true,
+  remoteAtomic: true,
+  windowBind: true,
+};
+export const QUEUE_KEY = 0x1111_1111;
 
 export function pattern(length, salt = 0) {
   return Buffer.from(Uint8Array.from({ length }, (_, index) => (index + salt) % 251));
 }
 
-/** A device with one of everything, and a QP in INIT. */
+/** A device with one of everything, and a QP in INIT, or in RTS if it is UD. */
 export async function side(
   t,
   { device: deviceOptions = {}, queuePair = {}, bytes = 1 << 16, completions = 256, access } = {},
@@ -17,7 +24,9 @@ export async function side(
   const domain = await device.createProtectionDomain();
   const cq = await device.createCompletionQueue(completions);
   const qp = await domain.createQueuePair({ sendCq: cq, maxSegments: 4, ...queuePair });
-  await qp.modify({ state: 'INIT', access: access ?? { remoteRead: true, remoteWrite: true } });
+  if (qp.type === 'UD') await bringUpDatagrams(qp);
+  else
+    await qp.modify({ state: 'INIT', access: access ?? { remoteRead: true, remoteWrite: true, remoteAtomic: true } });
   const region = await domain.register((await device.allocate(bytes)).bytes, EVERYTHING);
   const events = [];
   device.onEvent((event) => events.push(event.type));
@@ -39,6 +48,12 @@ export async function side(
   return { device, domain, cq, qp, region, bytes: region.bytes, events, next, take, outcomes, segment };
 }
 
+export async function bringUpDatagrams(qp) {
+  await qp.modify({ state: 'INIT', queueKey: QUEUE_KEY });
+  await qp.modify({ state: 'RTR' });
+  await qp.modify({ state: 'RTS', sendPsn: 0 });
+}
+
 export async function bringUp(qp, peerAddress, peerQpNumber, settings = {}) {
   const {
     pathMtu = 1024,
@@ -49,6 +64,10 @@ export async function bringUp(qp, peerAddress, peerQpNumber, settings = {}) {
     retryCount = 7,
     rnrRetryCount = 7,
   } = settings;
+  if (qp.type === 'UC') {
+    await qp.modify({ state: 'RTR', peerAddress, peerQpNumber, pathMtu, receivePsn: psn });
+    return qp.modify({ state: 'RTS', sendPsn: psn });
+  }
   await qp.modify({
     state: 'RTR',
     peerAddress,

@@ -5,6 +5,7 @@ import { decodeCm, decodeGid, decodeIpHeader, encodeCm, encodeIpHeader } from '#
 import { Datagram } from '#dist/wire/datagram.js';
 import { sealIcrc, solveIpId } from '#dist/wire/icrc.js';
 import { IpAddress } from '#dist/wire/ip-address.js';
+import { sourceOfNetworkHeader, writeNetworkHeader } from '#dist/wire/network-header.js';
 import { Opcode, psnDistance, RoceHeaders, readHeaders, rnrDelayMs, writeHeaders } from '#dist/wire/roce.js';
 
 const { source: _, ...LINUX } = JSON.parse(readFileSync(new URL('linux-packets.json', import.meta.url), 'utf8'));
@@ -77,6 +78,40 @@ test("Linux's connect request and reply are read, and written back the same", ()
   const reply = decodeCm(parse('reply').payload);
   assert.deepEqual([reply.remoteId, reply.startingPsn, reply.rnrRetryCount], [request.localId, 10343648, 7]);
   assert.deepEqual(encodeCm(reply), parse('reply').payload);
+});
+
+test('atomic, UC and UD headers read as tshark reads them', () => {
+  const target = { addressHigh: 0x563b, addressLow: 0x8773_d000 | 0, remoteKey: 0x26c };
+  for (const [name, expected] of Object.entries({
+    fetchAdd: { opcode: Opcode.FETCH_ADD, ...target, valueHigh: 0, valueLow: 5 },
+    compareSwap: { opcode: Opcode.COMPARE_SWAP, valueHigh: 0x0102_0304, valueLow: 0x0506_0708, compareLow: 5 },
+    atomicAck: { opcode: Opcode.ATOMIC_ACKNOWLEDGE, valueHigh: 0, valueLow: 5, payloadBytes: 0 },
+    ucLast: { opcode: 0x22, payloadBytes: 2501 - 2048 },
+    datagram: { queueKey: 0x1111_1111, sourceQp: 0x11, payloadBytes: 256 },
+    datagramImmediate: { queueKey: 0x0123_4567, extra: 0x11, payloadBytes: 100 },
+  })) {
+    const { headers } = parse(name);
+    assert.deepEqual({ ...headers }, { ...headers, ...expected }, name);
+  }
+});
+
+test("Linux's lookup and its answer are read, and written back the same", () => {
+  const [lookup, answer] = ['lookup', 'answer'].map((name) => decodeCm(parse(name).payload));
+  assert.deepEqual([lookup.kind, lookup.portSpace, lookup.port], ['lookup', 0x111, 7174]);
+  assert.equal(`${decodeIpHeader(lookup.privateData).destination}`, '10.77.0.2');
+  assert.deepEqual(
+    [answer.requestId, answer.port, answer.status, answer.qpNumber, answer.queueKey],
+    [lookup.requestId, 7174, 0, 0x11, 0x0123_4567],
+  );
+  assert.deepEqual([encodeCm(lookup), encodeCm(answer)], [parse('lookup').payload, parse('answer').payload]);
+});
+
+test('the network header of a datagram ends in the IPv4 header that Linux sent', () => {
+  const { datagram, destination, ipId } = parse('answer');
+  const header = Buffer.alloc(40, 0xee);
+  writeNetworkHeader(new DataView(header.buffer), datagram.peer, destination, datagram.length, ipId);
+  assert.deepEqual(header, Buffer.concat([Buffer.alloc(20), Buffer.from(LINUX.answer, 'base64')], 40));
+  assert.deepEqual(sourceOfNetworkHeader(header), datagram.peer);
 });
 
 test('no flipped bit of the largest packet passes for another IPv4 ID', () => {

@@ -2,13 +2,16 @@ import { closedError, overrunError } from '../../verbs/explanations.js';
 import type { Completion, CompletionQueue } from '../../verbs/index.js';
 import { COMPLETION_STATUSES } from '../../verbs/work.js';
 import { Armed, CompletionFlag, CompletionOpcode, CQ_OVERRUN, CQE, TWO_TO_32 } from '../rings/layout.js';
-import type { Ring } from '../rings/ring.js';
+import { Ring } from '../rings/ring.js';
 import { EngineResource, type Owner } from './resource.js';
 
 const OPCODES: Record<number, Completion['opcode']> = {
   [CompletionOpcode.SEND]: 'send',
   [CompletionOpcode.WRITE]: 'write',
   [CompletionOpcode.READ]: 'read',
+  [CompletionOpcode.FETCH_ADD]: 'fetch-add',
+  [CompletionOpcode.COMPARE_SWAP]: 'compare-swap',
+  [CompletionOpcode.ATOMIC_WRITE]: 'atomic-write',
   [CompletionOpcode.BIND]: 'bind',
   [CompletionOpcode.INVALIDATE]: 'invalidate',
   [CompletionOpcode.RECEIVE]: 'receive',
@@ -24,13 +27,15 @@ export class ProviderCompletionQueue extends EngineResource implements Completio
   /** The producer's index, as last read. */
   private producer = 0;
   private handler: ((completion: Completion) => void) | undefined = undefined;
+  /** The latest resize, until it has settled. */
+  private resizing: Promise<void> | undefined = undefined;
   private readonly waiters = new Set<Waiter>();
 
   constructor(
     owner: Owner,
     readonly handle: number,
-    readonly capacity: number,
-    private readonly ring: Ring,
+    public capacity: number,
+    private ring: Ring,
     private readonly forget: () => void,
   ) {
     super(owner, 'completion queue');
@@ -71,8 +76,20 @@ export class ProviderCompletionQueue extends EngineResource implements Completio
     queueMicrotask(this.deliver);
   }
 
+  resize(capacity: number): Promise<void> {
+    const move = (): Promise<void> => this.moveToNewRing(capacity);
+    const resizing: Promise<void> = (this.resizing?.then(move, move) ?? move()).finally(() => {
+      if (this.resizing === resizing) this.resizing = undefined;
+      if (!this.isEmpty()) this.notify();
+    });
+    this.resizing = resizing;
+    return resizing;
+  }
+
   /** The engine has news. With `error`, there will be no more. */
   notify(error?: Error): void {
+    // The news lies in a ring that is not here yet.
+    if (this.resizing !== undefined && error === undefined) return;
     for (const waiter of this.waiters) waiter.settle(this.isEmpty() ? error : undefined);
     if (this.handler !== undefined) Promise.resolve().then(this.deliver);
   }
@@ -82,6 +99,16 @@ export class ProviderCompletionQueue extends EngineResource implements Completio
     this.forget();
     this.handler = undefined;
     this.notify(closedError('completion queue'));
+  }
+
+  private async moveToNewRing(capacity: number): Promise<void> {
+    const { ring, firstIndex } = await this.owner.client.call('resizeCompletionQueue', this.handle, capacity);
+    // Polling and arming went on in the old ring meanwhile.
+    const old = this.ring;
+    this.ring = new Ring(ring);
+    this.ring.consumer = this.producer = this.consumer = (this.consumer - firstIndex) & old.mask;
+    this.arm(old.armed);
+    this.capacity = capacity;
   }
 
   private readonly deliver = (): void => {
@@ -127,6 +154,7 @@ export class ProviderCompletionQueue extends EngineResource implements Completio
       opcode: OPCODES[view.getInt32(at + CQE.opcode, true)]!,
       qpNumber: view.getInt32(at + CQE.qpNumber, true),
       byteLength: view.getUint32(at + CQE.byteLength, true),
+      sourceQpNumber: flags & CompletionFlag.NETWORK_HEADER ? view.getInt32(at + CQE.sourceQp, true) : undefined,
       immediate: flags & CompletionFlag.IMMEDIATE ? view.getUint32(at + CQE.extra) : undefined,
       invalidatedKey: flags & CompletionFlag.INVALIDATED ? view.getUint32(at + CQE.extra, true) : undefined,
     };

@@ -1,10 +1,14 @@
 import { VerblineError } from '../../errors.js';
+import { closedError } from '../../verbs/explanations.js';
 import type {
   Association,
   ConnectionManager,
   ConnectOptions,
   ConnectRequest,
   Endpoint,
+  LookupOptions,
+  LookupRequest,
+  LookupResult,
   QueuePair,
   RequestListener,
 } from '../../verbs/index.js';
@@ -52,6 +56,8 @@ class ProviderAssociation extends EngineResource implements Association {
   }
 }
 
+type ListenOptions = Parameters<ConnectionManager['listen']>[0];
+
 interface ConnectionWaiter {
   onEstablished(agreement: Agreement): void;
   onEnded(error: VerblineError | undefined): void;
@@ -68,6 +74,8 @@ function abandonedError(): VerblineError {
 /** A device's listeners and connections. */
 export class ProviderConnections implements ConnectionManager {
   private readonly listeners = new Map<number, (request: ConnectRequest) => void>();
+  private readonly lookupListeners = new Map<number, (request: LookupRequest) => void>();
+  private readonly lookups = new Map<number, (outcome: LookupResult | Error) => void>();
   private readonly connections = new Map<number, ConnectionWaiter>();
   private lastHandle = 0;
 
@@ -76,22 +84,33 @@ export class ProviderConnections implements ConnectionManager {
     private readonly address: string,
   ) {}
 
-  async listen(
-    { port, backlog }: { port: number; backlog?: number },
-    onRequest: (request: ConnectRequest) => void,
-  ): Promise<RequestListener> {
+  listen(options: ListenOptions, onRequest: (request: ConnectRequest) => void): Promise<RequestListener> {
+    return this.bind('listen', options, this.listeners, onRequest);
+  }
+
+  listenForLookups(options: ListenOptions, onLookup: (request: LookupRequest) => void): Promise<RequestListener> {
+    return this.bind('listenForLookups', options, this.lookupListeners, onLookup);
+  }
+
+  async lookUp({ signal, ...options }: LookupOptions): Promise<LookupResult> {
+    signal?.throwIfAborted();
     const { client } = this.owner;
     const handle = ++this.lastHandle;
-    this.listeners.set(handle, onRequest);
+    let abort!: () => void;
     try {
-      const boundPort = await client.call('listen', handle, port, backlog);
-      return new ProviderListener(this.owner, this.address, boundPort, () => {
-        this.listeners.delete(handle);
-        return client.call('closeListener', handle);
+      return await new Promise((resolve, reject) => {
+        abort = () => {
+          reject(signal!.reason);
+          // It fails only if the device has gone, and the lookup with it.
+          client.call('cancelLookup', handle).catch(() => {});
+        };
+        signal?.addEventListener('abort', abort);
+        this.lookups.set(handle, (outcome) => (outcome instanceof Error ? reject(outcome) : resolve(outcome)));
+        client.call('lookUp', handle, options).catch(reject);
       });
-    } catch (error) {
-      this.listeners.delete(handle);
-      throw error;
+    } finally {
+      signal?.removeEventListener('abort', abort);
+      this.lookups.delete(handle);
     }
   }
 
@@ -101,15 +120,51 @@ export class ProviderConnections implements ConnectionManager {
     );
   }
 
-  onNotice(notice: Extract<Notice, { kind: 'request' | 'established' | 'ended' }>): void {
+  onNotice(notice: Extract<Notice, { kind: 'request' | 'established' | 'ended' | 'lookup' | 'answer' }>): void {
     if (notice.kind === 'request') queueMicrotask(() => this.deliverRequest(notice));
+    else if (notice.kind === 'lookup') queueMicrotask(() => this.deliverLookup(notice));
+    else if (notice.kind === 'answer') this.lookups.get(notice.lookup)?.(notice.outcome);
     else if (notice.kind === 'established') this.connections.get(notice.connection)?.onEstablished(notice.agreement);
     else this.connections.get(notice.connection)?.onEnded(notice.error);
   }
 
   endAll(error: VerblineError | undefined): void {
     this.listeners.clear();
+    this.lookupListeners.clear();
+    for (const finish of this.lookups.values()) finish(error ?? closedError('device'));
     for (const connection of this.connections.values()) connection.onEnded(error);
+  }
+
+  private async bind<Handler>(
+    command: 'listen' | 'listenForLookups',
+    { port, backlog }: ListenOptions,
+    handlers: Map<number, Handler>,
+    handler: Handler,
+  ): Promise<RequestListener> {
+    const { client } = this.owner;
+    const handle = ++this.lastHandle;
+    handlers.set(handle, handler);
+    try {
+      const boundPort = await client.call(command, handle, port, backlog);
+      return new ProviderListener(this.owner, this.address, boundPort, () => {
+        handlers.delete(handle);
+        return client.call('closeListener', handle);
+      });
+    } catch (error) {
+      handlers.delete(handle);
+      throw error;
+    }
+  }
+
+  private deliverLookup({ listener, request, peer, privateData }: Extract<Notice, { kind: 'lookup' }>): void {
+    const { owner } = this;
+    const reject = async (data?: Uint8Array): Promise<void> => {
+      if (!owner.isClosed) await owner.client.call('rejectLookup', request, data);
+    };
+    const accept = async (queuePair: QueuePair, data?: Uint8Array): Promise<void> =>
+      owner.client.call('acceptLookup', request, own(owner, 'queuePair', queuePair, ProviderQueuePair).number, data);
+    const onLookup = this.lookupListeners.get(listener) ?? (() => void reject());
+    onLookup({ peer, privateData, accept, reject });
   }
 
   private deliverRequest({ listener, request, peer, offer }: Extract<Notice, { kind: 'request' }>): void {

@@ -10,6 +10,9 @@ import type {
   Device,
   DeviceEvent,
   DeviceInfo,
+  LookupOptions,
+  LookupRequest,
+  LookupResult,
   ProtectionDomain,
   QueuePair,
   RequestListener,
@@ -24,6 +27,7 @@ import { ProviderAllocation } from './memory.js';
 import { ProviderDomain } from './protection-domain.js';
 import type { ProviderQueuePair } from './queue-pair.js';
 import type { Owner } from './resource.js';
+import type { ProviderSharedReceiveQueue } from './shared-receive-queue.js';
 
 const MAX_ALLOCATION_BYTES = 2 ** 31;
 
@@ -34,6 +38,7 @@ export class ProviderDevice implements Device, Owner {
   private readonly connections: ProviderConnections;
   private readonly completionQueues = new Map<number, ProviderCompletionQueue>();
   private readonly queuePairs = new Map<number, ProviderQueuePair>();
+  private readonly sharedReceiveQueues = new Map<number, ProviderSharedReceiveQueue>();
   private readonly allocations = new Set<StableMemory>();
   private readonly eventHandlers = new Set<(event: DeviceEvent) => void>();
 
@@ -59,7 +64,12 @@ export class ProviderDevice implements Device, Owner {
   }
 
   async createProtectionDomain(): Promise<ProtectionDomain> {
-    return new ProviderDomain(this, await this.openClient().call('createDomain'), this.queuePairs);
+    return new ProviderDomain(
+      this,
+      await this.openClient().call('createDomain'),
+      this.queuePairs,
+      this.sharedReceiveQueues,
+    );
   }
 
   async createCompletionQueue(capacity: number): Promise<CompletionQueue> {
@@ -81,6 +91,19 @@ export class ProviderDevice implements Device, Owner {
 
   connect(queuePair: QueuePair, options: ConnectOptions): Promise<Association> {
     return this.connections.connect(queuePair, options);
+  }
+
+  async listenForLookups(
+    options: { port: number; backlog?: number },
+    onLookup: (request: LookupRequest) => void,
+  ): Promise<RequestListener> {
+    this.openClient();
+    return this.connections.listenForLookups(options, onLookup);
+  }
+
+  async lookUp(options: LookupOptions): Promise<LookupResult> {
+    this.openClient();
+    return this.connections.lookUp(options);
   }
 
   onEvent(handler: (event: DeviceEvent) => void): () => void {
@@ -146,9 +169,10 @@ export class ProviderDevice implements Device, Owner {
           error: this.queuePairs.get(notice.qpNumber)?.knownFailure,
         });
         break;
-      case 'request':
-      case 'established':
-      case 'ended':
+      case 'limit':
+        this.emit({ type: 'SRQ_LIMIT_REACHED', sharedReceiveQueue: this.sharedReceiveQueues.get(notice.srq) });
+        break;
+      default:
         this.connections.onNotice(notice);
     }
   }

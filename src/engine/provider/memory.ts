@@ -52,6 +52,7 @@ export class ProviderWindow extends EngineResource implements MemoryWindow {
     owner: Owner,
     private readonly handle: number,
     key: number,
+    readonly type: 1 | 2,
   ) {
     super(owner, 'window');
     this.remoteKey = key >>> 0;

@@ -1,9 +1,10 @@
-import { VerblineError } from '../../errors.js';
+import { invalidArgument, VerblineError } from '../../errors.js';
 import type {
   QueuePair,
   QueuePairAttributes,
   QueuePairCapacity,
   QueuePairState,
+  QueuePairType,
   ReceiveRequest,
   WorkRequest,
 } from '../../verbs/index.js';
@@ -24,13 +25,14 @@ export class ProviderQueuePair extends EngineResource implements QueuePair {
   constructor(
     owner: Owner,
     readonly number: number,
+    readonly type: QueuePairType,
     readonly capacity: QueuePairCapacity,
     private readonly sendRing: Ring,
-    private readonly receiveRing: Ring,
+    private readonly receiveRing: Ring | undefined,
     private readonly forget: () => void,
   ) {
     super(owner, 'QP');
-    this.writer = new RequestWriter(owner, capacity);
+    this.writer = new RequestWriter(owner, capacity, type === 'UD');
   }
 
   get state(): QueuePairState {
@@ -70,6 +72,12 @@ export class ProviderQueuePair extends EngineResource implements QueuePair {
 
   postReceive(request: ReceiveRequest): void {
     const { receiveRing: ring, nextReceive: index } = this;
+    if (ring === undefined)
+      throw invalidArgument(
+        'request',
+        `QP ${this.number} has no receives of its own.`,
+        'Post to its shared receive queue.',
+      );
     if (this.sendRing.status === QpState.RESET)
       this.refuseInThisState('take a receive', "Call modify({ state: 'INIT' }) first.");
     if (((index - ring.consumer) & ring.mask) >= this.capacity.maxReceives) this.refuseWhenFull('maxReceives');
@@ -78,6 +86,14 @@ export class ProviderQueuePair extends EngineResource implements QueuePair {
     ring.producer = this.nextReceive;
     // The engine looks at receives when a message comes; in ERR none will, so it must be told to flush.
     if (this.sendRing.status === QpState.ERR) this.owner.client.ringDoorbell(this.number);
+  }
+
+  attachMulticast(group: string): Promise<void> {
+    return this.owner.client.call('attachMulticast', this.number, group);
+  }
+
+  detachMulticast(group: string): Promise<void> {
+    return this.owner.client.call('detachMulticast', this.number, group);
   }
 
   protected async destroy(): Promise<void> {

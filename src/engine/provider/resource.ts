@@ -1,11 +1,12 @@
 import { invalidArgument, type VerblineError } from '../../errors.js';
 import { closedError } from '../../verbs/explanations.js';
-import type { Resource } from '../../verbs/index.js';
+import type { DeviceInfo, Resource } from '../../verbs/index.js';
 import type { EngineClient } from '../engine-client.js';
 
 /** What all objects of one device share. */
 export interface Owner {
   readonly client: EngineClient;
+  readonly info: DeviceInfo;
   /** Also once the engine has died; `fatalError` then says so. */
   readonly isClosed: boolean;
   readonly fatalError: VerblineError | undefined;

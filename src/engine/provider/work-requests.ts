@@ -1,21 +1,28 @@
 // Writes work requests into the rings, as rxe's provider does for C programs.
 import { checkInteger, invalidArgument } from '../../errors.js';
 import type {
+  AtomicWriteRequest,
   BindRequest,
+  CompareSwapRequest,
+  FetchAddRequest,
   QueuePairCapacity,
-  ReadRequest,
   ReceiveRequest,
+  RemoteAccess,
   Segment,
   SendRequest,
   WorkRequest,
   WriteRequest,
 } from '../../verbs/index.js';
+import { MASK_24, MULTICAST_QP } from '../../wire/roce.js';
 import { Access, RECEIVE_WQE, SEND_WQE, SendFlag, SGE, TWO_TO_32, WorkOpcode } from '../rings/layout.js';
 import type { Ring } from '../rings/ring.js';
+import { ProviderAddressHandle } from './address-handle.js';
 import { ProviderRegion, ProviderWindow } from './memory.js';
 import { type Owner, own } from './resource.js';
 
 const MAX_U32 = 0xffff_ffff;
+/** A Q_Key with its top bit set stands for the sending QP's. */
+const OWN_QUEUE_KEY = 0x8000_0000;
 const NO_SEGMENTS: readonly Segment[] = [];
 
 /** Stores `high:low` plus `offset`, as a little-endian 64-bit number. */
@@ -29,10 +36,25 @@ function writeId(view: DataView, at: number, id = 0): void {
   writeSum(view, at, 0, 0, checkInteger('id', id, 0, Number.MAX_SAFE_INTEGER));
 }
 
+function writeOperand(view: DataView, at: number, name: string, value: bigint): void {
+  if (typeof value !== 'bigint' || (BigInt.asUintN(64, value) !== value && BigInt.asIntN(64, value) !== value))
+    throw invalidArgument(name, `${name} is ${value}.`, 'Give a bigint of 64 bits, such as 1n.');
+  view.setBigUint64(at, value, true);
+}
+
+export function remoteRights({ remoteRead, remoteWrite, remoteAtomic }: RemoteAccess): number {
+  return (
+    (remoteRead ? Access.REMOTE_READ : 0) |
+    (remoteWrite ? Access.REMOTE_WRITE : 0) |
+    (remoteAtomic ? Access.REMOTE_ATOMIC : 0)
+  );
+}
+
 export class RequestWriter {
   constructor(
     private readonly owner: Owner,
-    private readonly capacity: QueuePairCapacity,
+    private readonly capacity: Pick<QueuePairCapacity, 'maxSegments' | 'maxInlineBytes'>,
+    private readonly sendsDatagrams: boolean,
   ) {}
 
   writeReceive({ view }: Ring, at: number, { id, segments = NO_SEGMENTS }: ReceiveRequest): void {
@@ -50,6 +72,7 @@ export class RequestWriter {
       case 'send':
         flags |= this.writePayload(ring, at, request);
         opcode = this.writeEnding(view, at, request);
+        if (this.sendsDatagrams || request.to !== undefined) this.writeDestination(view, at, request);
         break;
       case 'write':
         flags |= this.writePayload(ring, at, request);
@@ -60,6 +83,11 @@ export class RequestWriter {
         this.writeSendSegments(view, at, request.segments);
         this.writeTarget(view, at, request);
         opcode = WorkOpcode.READ;
+        break;
+      case 'fetch-add':
+      case 'compare-swap':
+      case 'atomic-write':
+        opcode = this.writeAtomic(view, at, request);
         break;
       case 'bind':
         this.writeBind(view, at, request);
@@ -73,7 +101,7 @@ export class RequestWriter {
         throw invalidArgument(
           'opcode',
           `opcode is ${JSON.stringify((request as WorkRequest).opcode)}.`,
-          'Choose from send, write, read, bind and invalidate.',
+          'Choose from send, write, read, fetch-add, compare-swap, atomic-write, bind and invalidate.',
         );
     }
     view.setInt32(at + SEND_WQE.opcode, opcode, true);
@@ -121,7 +149,50 @@ export class RequestWriter {
     return WorkOpcode.SEND_INVALIDATE;
   }
 
-  private writeTarget(view: DataView, at: number, { remote, remoteOffset }: WriteRequest | ReadRequest): void {
+  private writeDestination(view: DataView, at: number, { to }: SendRequest): void {
+    if (!this.sendsDatagrams) throw invalidArgument('to', 'A connected QP sends only to its peer.', 'Leave out to.');
+    if (!to) throw invalidArgument('to', 'A UD send has no destination.', 'Give to: { addressHandle, qpNumber }.');
+    const handle = own(this.owner, 'addressHandle', to.addressHandle, ProviderAddressHandle);
+    handle.assertOpen();
+    const length = view.getUint32(at + SEND_WQE.length, true);
+    const mtu = this.owner.info.ports[0]!.activeMtu;
+    if (length > mtu)
+      throw invalidArgument('segments', `A datagram of ${length} bytes is above the MTU of ${mtu}.`, 'Send less.');
+    const qpNumber = handle.isMulticast ? MULTICAST_QP : checkInteger('qpNumber', to.qpNumber, 0, MASK_24);
+    const queueKey = to.queueKey === undefined ? OWN_QUEUE_KEY : checkInteger('queueKey', to.queueKey, 0, MAX_U32);
+    view.setUint32(at + SEND_WQE.addressHandle, handle.number, true);
+    view.setUint32(at + SEND_WQE.datagramQp, qpNumber, true);
+    view.setUint32(at + SEND_WQE.datagramQueueKey, queueKey, true);
+  }
+
+  /** Returns its opcode. */
+  private writeAtomic(
+    view: DataView,
+    at: number,
+    request: FetchAddRequest | CompareSwapRequest | AtomicWriteRequest,
+  ): number {
+    if (request.opcode === 'atomic-write') {
+      this.writeTarget(view, at, request);
+      writeOperand(view, at + SEND_WQE.data, 'value', request.value);
+      return WorkOpcode.ATOMIC_WRITE;
+    }
+    this.writeSendSegments(view, at, request.segments);
+    this.writeTarget(view, at, request, SEND_WQE.atomicKey);
+    if (request.opcode === 'fetch-add') {
+      writeOperand(view, at + SEND_WQE.atomicOperand, 'add', request.add);
+      return WorkOpcode.FETCH_ADD;
+    }
+    writeOperand(view, at + SEND_WQE.atomicOperand, 'compare', request.compare);
+    writeOperand(view, at + SEND_WQE.atomicSwap, 'swap', request.swap);
+    return WorkOpcode.COMPARE_SWAP;
+  }
+
+  private writeTarget(
+    view: DataView,
+    at: number,
+    { remote, remoteOffset }: Pick<WriteRequest, 'remote' | 'remoteOffset'>,
+    keyField: number = SEND_WQE.remoteKey,
+  ): void {
     if (typeof remote?.address !== 'bigint') {
       throw invalidArgument(
         'remote',
@@ -131,7 +202,7 @@ export class RequestWriter {
     }
     const address = at + SEND_WQE.remoteAddress;
     view.setBigUint64(address, remote.address, true);
-    view.setUint32(at + SEND_WQE.remoteKey, checkInteger('remoteKey', remote.remoteKey, 0, MAX_U32), true);
+    view.setUint32(at + keyField, checkInteger('remoteKey', remote.remoteKey, 0, MAX_U32), true);
     if (remoteOffset === undefined) return;
     checkInteger('remoteOffset', remoteOffset, 0, Number.MAX_SAFE_INTEGER - TWO_TO_32);
     writeSum(view, address, view.getInt32(address + 4, true), view.getInt32(address, true), remoteOffset);
@@ -140,12 +211,11 @@ export class RequestWriter {
   private writeBind(view: DataView, at: number, request: BindRequest): void {
     const window = own(this.owner, 'window', request.window, ProviderWindow);
     const length = this.writeAddress(view, at + SEND_WQE.bindAddress, request);
-    const access = (request.remoteRead ? Access.REMOTE_READ : 0) | (request.remoteWrite ? Access.REMOTE_WRITE : 0);
     writeSum(view, at + SEND_WQE.bindLength, 0, 0, length);
     view.setUint32(at + SEND_WQE.bindRegionKey, request.region.localKey, true);
     view.setUint32(at + SEND_WQE.bindWindowKey, window.remoteKey, true);
     view.setUint32(at + SEND_WQE.bindNewKey, window.nextKey(), true);
-    view.setInt32(at + SEND_WQE.bindAccess, access, true);
+    view.setInt32(at + SEND_WQE.bindAccess, remoteRights(request), true);
   }
 
   private writeSendSegments(view: DataView, at: number, segments = NO_SEGMENTS): void {
@@ -159,7 +229,7 @@ export class RequestWriter {
     if (!(segments.length <= maxSegments)) {
       throw invalidArgument(
         'segments',
-        `segments has ${segments.length} entries, but the QP's maxSegments is ${maxSegments}.`,
+        `segments has ${segments.length} entries, but the queue's maxSegments is ${maxSegments}.`,
         'Give an array of at most that many.',
       );
     }
