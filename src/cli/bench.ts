@@ -4,7 +4,16 @@ import { invalidArgument } from '../errors.js';
 import { resolveHost } from '../os/hosts.js';
 import { runBothEnds } from '../tools/bench/both-ends.js';
 import { type BenchOptions, type BenchResult, runBench } from '../tools/bench/client.js';
-import { DEFAULT_PORT, MAX_DEPTH, MAX_SIZE, MEASURES, makePlan, OPERATIONS, type Plan } from '../tools/bench/plan.js';
+import {
+  DEFAULT_PORT,
+  isFetch,
+  MAX_DEPTH,
+  MAX_SIZE,
+  MEASURES,
+  makePlan,
+  OPERATIONS,
+  type Plan,
+} from '../tools/bench/plan.js';
 import { serveBench } from '../tools/bench/server.js';
 import { interruption } from './interrupt.js';
 import {
@@ -28,13 +37,17 @@ interface Flags extends TransportFlags {
 
 export function define(command: Command): void {
   command
-    .usage('write|read|send bw|lat [host] [options]')
+    .usage('write|read|send|atomic bw|lat [host] [options]')
     .addArgument(new Argument('[operation]', 'what to post').choices(OPERATIONS))
     .addArgument(new Argument('[measure]', 'bandwidth or latency').choices(MEASURES))
     .argument('[host]', 'where the server listens; with neither this nor --listen, both ends run here')
     .option('--listen', 'serve one client, which says what to run (default address: 127.0.0.1)')
     .option('-p, --port <port>', "the server's port", portNumber, DEFAULT_PORT)
-    .option('-s, --size <bytes>', 'the size of a message (default: 64K for bw, 64 for lat)', byteSize(1, MAX_SIZE))
+    .option(
+      '-s, --size <bytes>',
+      'the size of a message (default: 64K for bw, 64 for lat; an atomic has 8)',
+      byteSize(1, MAX_SIZE),
+    )
     .option('-D, --seconds <seconds>', 'how long to measure, after a warm-up', duration, 3)
     .option(
       '-t, --depth <count>',
@@ -107,5 +120,5 @@ function describe({ operation, measure, size, depth, latencyMicros, ...rates }: 
     return `${title}, depth ${depth}: ${speed} (${basis})`;
   }
   const times = `median ${latencyMicros.p50.toFixed(2)} µs, p99 ${latencyMicros.p99.toFixed(2)} µs`;
-  return `${title}, ${operation === 'read' ? 'round trip' : 'one way'}: ${times} (${basis})`;
+  return `${title}, ${isFetch({ operation }) ? 'round trip' : 'one way'}: ${times} (${basis})`;
 }

@@ -30,6 +30,12 @@ async function longRun(t, ...args: string[]) {
   return client;
 }
 
+test('atomic bw and lat count right through loss and duplicates', async () => {
+  const { size, depth } = await bench('atomic', 'bw', '--faults', 'drop=0.02,duplicate=0.05,seed=1');
+  assert.deepEqual([size, depth], [8, 128]);
+  assert.ok((await bench('atomic', 'lat')).latencyMicros.min > 0);
+});
+
 for (const operation of ['write', 'read', 'send']) {
   test(`${operation} bw`, async () => {
     const result = await bench(operation, 'bw');

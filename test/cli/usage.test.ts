@@ -33,6 +33,7 @@ const WRONG_USAGE = {
   'bench write bw --size 64M --depth 17': /pass 1 GiB/,
   'bench write bw --address ::1': /127\.x/,
   'bench write bw --faults drop=2': /drop/,
+  'bench atomic bw --size 16': /always has 8 bytes/,
   'bench send lat --depth 2': /one message at a time/,
 };
 

@@ -2,7 +2,7 @@ import { createHistogram } from 'node:perf_hooks';
 import { VerblineError } from '../../errors.js';
 import type { Completion, Device, Endpoint } from '../../verbs/index.js';
 import { Channel } from '../channel.js';
-import { decodeGreeting, encodeGreeting, type Plan } from './plan.js';
+import { decodeGreeting, encodeGreeting, isFetch, type Plan } from './plan.js';
 import { queuesFor, Traffic } from './traffic.js';
 
 export interface BenchOptions {
@@ -17,7 +17,7 @@ export interface BenchResult extends Plan {
   readonly seconds: number;
   readonly bytesPerSecond: number;
   readonly messagesPerSecond: number;
-  /** Half a round trip for a send or a write, and a whole one for a read. */
+  /** Half a round trip for a send or a write, and a whole one for a read or an atomic. */
   readonly latencyMicros?: { min: number; p50: number; p99: number; max: number };
 }
 
@@ -84,8 +84,8 @@ class Driver {
     const { traffic, plan } = this;
     if (traffic.arrived(completion)) {
       if (plan.measure === 'lat') this.#roundTripNanos.record(Math.ceil((this.#now() - this.#sentAt) * 1e6) || 1);
-      if (plan.measure === 'lat' || plan.operation === 'read') traffic.check(this.#confirmed);
-      if (plan.operation !== 'read') traffic.postReceive();
+      if (plan.measure === 'lat' || isFetch(plan)) traffic.check(this.#confirmed);
+      if (!isFetch(plan)) traffic.postReceive();
       this.#confirmed += traffic.batch;
     }
     this.#fillWindow();
@@ -104,7 +104,7 @@ class Driver {
 
   #latencyMicros(): BenchResult['latencyMicros'] {
     const times = this.#roundTripNanos;
-    const micros = (nanos: number) => nanos / (this.plan.operation === 'read' ? 1000 : 2000);
+    const micros = (nanos: number) => nanos / (isFetch(this.plan) ? 1000 : 2000);
     return {
       min: micros(times.min),
       p50: micros(times.percentile(50)),

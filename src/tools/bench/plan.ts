@@ -2,11 +2,12 @@
 import { checkInteger, invalidArgument } from '../../errors.js';
 import type { RemoteAddress } from '../../verbs/index.js';
 
-export const OPERATIONS = ['write', 'read', 'send'] as const;
+export const OPERATIONS = ['write', 'read', 'send', 'atomic'] as const;
 export const MEASURES = ['bw', 'lat'] as const;
 export const DEFAULT_PORT = 18520;
 export const MAX_SIZE = 64 * 2 ** 20;
 export const MAX_DEPTH = 1024;
+const ATOMIC_SIZE = 8;
 const MAX_BYTES_IN_FLIGHT = 2 ** 30;
 
 export interface Plan {
@@ -18,10 +19,19 @@ export interface Plan {
   readonly depth: number;
 }
 
+/** Whether the client fetches what it checks, so that the server's program takes no part. */
+export function isFetch({ operation }: Pick<Plan, 'operation'>): boolean {
+  return operation === 'read' || operation === 'atomic';
+}
+
 /** Fills in the defaults, and checks the limits. */
 export function makePlan(wanted: Pick<Plan, 'operation' | 'measure'> & Partial<Plan>): Plan {
   const { operation, measure } = wanted;
-  const size = checkInteger('--size', wanted.size ?? (measure === 'bw' ? 65536 : 64), 1, MAX_SIZE);
+  const usualSize = operation === 'atomic' ? ATOMIC_SIZE : measure === 'bw' ? 65536 : 64;
+  const size = checkInteger('--size', wanted.size ?? usualSize, 1, MAX_SIZE);
+  if (operation === 'atomic' && size !== ATOMIC_SIZE) {
+    throw invalidArgument('--size', 'An atomic always has 8 bytes.', 'Leave out --size.');
+  }
   const aboutOneMiB = Math.min(128, Math.max(4, Math.floor(2 ** 20 / size)));
   const depth = checkInteger('--depth', wanted.depth ?? (measure === 'bw' ? aboutOneMiB : 1), 1, MAX_DEPTH);
   if (measure === 'lat' && depth !== 1) {

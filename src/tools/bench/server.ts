@@ -1,12 +1,12 @@
 import type { ConnectRequest, Device } from '../../verbs/index.js';
 import { Channel, endedInOrder } from '../channel.js';
 import { connectRequests, type ListenOptions } from '../listen.js';
-import { decodeGreeting, encodeGreeting, type Greeting, type Plan } from './plan.js';
+import { decodeGreeting, encodeGreeting, type Greeting, isFetch, type Plan } from './plan.js';
 import { queuesFor, Traffic } from './traffic.js';
 
 export interface ServedRun extends Plan {
   readonly peer: string;
-  /** With the warm-up's. A read's data is checked by the reader. */
+  /** With the warm-up's. What reads and atomics fetch is checked by the client. */
   readonly messagesChecked: number;
 }
 
@@ -14,8 +14,8 @@ export interface ServedRun extends Plan {
 export async function serveBench(device: Device, options: ListenOptions): Promise<ServedRun> {
   const [request, { plan, memory }] = await firstClient(device, options);
   const { signal } = options;
-  // Reads complete nothing on this side, however many there are.
-  const patienceSeconds = plan.operation === 'read' ? Number.POSITIVE_INFINITY : undefined;
+  // Reads and atomics complete nothing on this side, however many there are.
+  const patienceSeconds = isFetch(plan) ? Number.POSITIVE_INFINITY : undefined;
   let checked = 0;
   let answered = 0;
 

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { VerblineError } from '../../errors.js';
 import type {
   Completion,
+  FetchAddRequest,
   MemoryRegion,
   QueuePair,
   ReadRequest,
@@ -11,11 +12,13 @@ import type {
   WriteRequest,
 } from '../../verbs/index.js';
 import type { Channel } from '../channel.js';
-import type { Plan } from './plan.js';
+import { isFetch, type Plan } from './plan.js';
 
 const SIGNAL_EVERY = 16;
 /** A cache line, so that every message is aligned alike. */
 const PATTERN_STEP = 64;
+
+type Message = SendRequest | WriteRequest | ReadRequest | FetchAddRequest;
 
 export function queuesFor(plan: Plan): { maxSends: number; maxReceives: number } {
   return { maxSends: plan.depth + 4 * SIGNAL_EVERY, maxReceives: plan.depth };
@@ -24,7 +27,7 @@ export function queuesFor(plan: Plan): { maxSends: number; maxReceives: number }
 /**
  * One end's messages. Message n is a stretch of a fixed pattern, and lands in slot n of a ring. The stretch moves
  * along in a cycle one longer than the ring, so a slot's old content never passes for the new, and the sender
- * writes no byte. The request objects are made once and reused.
+ * writes no byte. Atomic n adds 1 to the peer's first slot, and must find n there. The request objects are reused.
  */
 export class Traffic {
   /** Messages to one confirmation. */
@@ -35,7 +38,7 @@ export class Traffic {
   readonly #incoming: { region: MemoryRegion; offset: number; length: number };
   readonly #receive: ReceiveRequest;
   readonly #confirmation: SendRequest = { opcode: 'send', id: 0, signaled: false };
-  #message!: (SendRequest | WriteRequest | ReadRequest) & { remoteOffset?: number; immediate?: number };
+  #message!: Message & { remoteOffset?: number; immediate?: number };
   #posted = 0;
   #retired = 0;
   #receivesPosted = 0;
@@ -46,7 +49,7 @@ export class Traffic {
     private readonly pattern: MemoryRegion,
     private readonly slots: MemoryRegion,
   ) {
-    this.batch = plan.operation === 'read' ? 1 : Math.max(1, plan.depth >> 2);
+    this.batch = isFetch(plan) ? 1 : Math.max(1, plan.depth >> 2);
     this.#queuePair = channel.queuePair;
     this.#maxSends = queuesFor(plan).maxSends;
     this.#outgoing = { region: pattern, offset: 0, length: plan.size };
@@ -61,7 +64,11 @@ export class Traffic {
     const outputLength = size + plan.depth * PATTERN_STEP;
     const pattern = await channel.memory(outputLength, { remoteRead: operation === 'read' });
     pattern.bytes.set(createHash('shake128', { outputLength }).update('verbline bench').digest());
-    const slots = await channel.memory(size * plan.depth, { localWrite: true, remoteWrite: operation === 'write' });
+    const slots = await channel.memory(size * plan.depth, {
+      localWrite: true,
+      remoteWrite: operation === 'write',
+      remoteAtomic: operation === 'atomic',
+    });
     return new Traffic(channel, plan, pattern, slots);
   }
 
@@ -72,6 +79,10 @@ export class Traffic {
 
   aimAt(remote: RemoteAddress): void {
     const { operation: opcode } = this.plan;
+    if (opcode === 'atomic') {
+      this.#message = { opcode: 'fetch-add', id: 0, signaled: true, segments: [this.#incoming], remote, add: 1n };
+      return;
+    }
     const segments = [opcode === 'read' ? this.#incoming : this.#outgoing];
     this.#message = { opcode, id: 0, signaled: false, segments, remote, remoteOffset: 0, immediate: undefined };
   }
@@ -84,12 +95,14 @@ export class Traffic {
   arrived({ opcode, id }: Completion): boolean {
     if (opcode === 'receive' || opcode === 'receive-write') return true;
     this.#retired = id;
-    return opcode === 'read';
+    return isFetch(this.plan);
   }
 
   postMessage(n: number): void {
     const message = this.#message;
-    if (message.opcode === 'read') {
+    if (message.opcode === 'fetch-add') {
+      this.#incoming.offset = this.#slotOffset(n);
+    } else if (message.opcode === 'read') {
       this.#incoming.offset = this.#slotOffset(n);
       message.remoteOffset = this.#patternOffset(n);
     } else {
@@ -113,10 +126,15 @@ export class Traffic {
 
   /** Compares every byte of message n. */
   check(n: number): void {
-    const { size } = this.plan;
+    const { operation, size } = this.plan;
+    const { bytes } = this.slots;
     const expected = this.#patternOffset(n);
     const found = this.#slotOffset(n);
-    if (this.slots.bytes.compare(this.pattern.bytes, expected, expected + size, found, found + size) === 0) return;
+    const isRight =
+      operation === 'atomic'
+        ? bytes.readUInt32LE(found + 4) * 2 ** 32 + bytes.readUInt32LE(found) === n
+        : bytes.compare(this.pattern.bytes, expected, expected + size, found, found + size) === 0;
+    if (isRight) return;
     throw new VerblineError('DATA_MISMATCH', {
       problem: `Message ${n} arrived with the wrong content.`,
       nextStep: 'Run it again with --pcap, and report it with the capture.',
@@ -124,9 +142,9 @@ export class Traffic {
     });
   }
 
-  #post(request: SendRequest | WriteRequest | ReadRequest): void {
+  #post(request: Message): void {
     request.id = ++this.#posted;
-    request.signaled = request.opcode === 'read' || this.#posted % SIGNAL_EVERY === 0;
+    request.signaled = isFetch(this.plan) || this.#posted % SIGNAL_EVERY === 0;
     this.#queuePair.postSend(request);
   }
 
