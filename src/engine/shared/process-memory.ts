@@ -1,5 +1,6 @@
 import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
+import { CopyableBytes, copyable } from '../../os/copy.js';
 import { allocateMemory } from '../../os/memory.js';
 import { addressOf, lazy } from '../../os/native.js';
 import { copyByDescriptor, copyByPid } from '../../os/other-process.js';
@@ -55,8 +56,8 @@ export class ProcessMemory {
 
 /** A system call for each packet would halve the speed, so a message is read ahead, or written behind, through here. */
 class Stage {
-  readonly bytes = allocateMemory(STAGE_BYTES).bytes;
-  readonly address = addressOf(this.bytes);
+  readonly memory = new CopyableBytes(allocateMemory(STAGE_BYTES).bytes);
+  readonly address = addressOf(this.memory.bytes);
   /** Whose bytes lie in `[start, end)`; undefined when there are none. */
   region: ProcessRegion | undefined = undefined;
   isOutward = false;
@@ -122,7 +123,7 @@ export class ProcessRegion implements AddressSpace {
       else if (wanted > length && this.copy(offset, stage.address, length, false)) stage.end = length;
       else return false;
     }
-    stage.bytes.copy(target, at, stage.start, stage.start + length);
+    stage.memory.copyTo(copyable(target), at, stage.start, length);
     stage.start += length;
     stage.nextOffset += length;
     return true;
@@ -131,7 +132,8 @@ export class ProcessRegion implements AddressSpace {
   write(offset: number, source: Buffer, at: number, length: number, ahead: number): boolean {
     const { stage } = this;
     if (!stage.continues(this, offset, true) || stage.end + length > STAGE_BYTES) stage.begin(this, offset, true);
-    stage.end += source.copy(stage.bytes, stage.end, at, at + length);
+    copyable(source).copyTo(stage.memory, stage.end, at, length);
+    stage.end += length;
     stage.nextOffset += length;
     if (ahead === 0) stage.settle();
     const { lostEnds } = this;
