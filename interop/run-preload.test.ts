@@ -21,7 +21,7 @@ const SCENARIOS = {
     'garbage-commands',
     'garbage-in-rings',
   ],
-  'memory.c': ['unmapping', 'freeing', 'on-demand'],
+  'memory.c': ['unmapping', 'freeing', 'reused-addresses', 'on-demand'],
 };
 /** These free all that they make, and leave the allocator and wild pointers alone. */
 const FOR_SANITIZERS = {

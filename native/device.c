@@ -63,7 +63,7 @@ static ssize_t send_command(int fd, const void *command, size_t length) {
     } else if (reply.remark == IDENTIFY_DESCRIPTOR) {
       request.extra = pipe_inode((int)reply.address) ?: ANSWER_NO;
     } else if (reply.remark == PIN_READABLE || reply.remark == PIN_WRITABLE) {
-      request.extra = watch_memory(reply.address, reply.length, reply.remark == PIN_WRITABLE) ? 1 : ANSWER_NO;
+      request.extra = watch_memory(reply.address, reply.length, reply.remark == PIN_WRITABLE) ?: ANSWER_NO;
     } else {
       if (reply.remark == STORE_DESCRIPTOR) {
         remember_file(reply.descriptors[0], (enum kind)reply.length);

@@ -2,7 +2,6 @@
 // No request waits for anything but the engine, so one connection serves all threads in turn.
 #include "preload.h"
 
-#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -13,8 +12,9 @@
 enum { FIRST_HIGH_DESCRIPTOR = 700 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic int connection = -1;
-static _Atomic uint64_t connection_inode;
+static int connection = -1;
+static uint64_t connection_inode;
+static pid_t connection_owner;
 
 union descriptors {
   struct cmsghdr header;
@@ -96,11 +96,19 @@ static int connect_engine(void) {
     return fail(EIO);
   }
   connection_inode = status.st_ino;
+  connection_owner = getpid();
   connection = fd;
   return 0;
 }
 
+static void disconnect(void) {
+  if (is_connected()) raw_close(connection);
+  connection = -1;
+}
+
 static int exchange(const struct request *request, struct reply *reply) {
+  // A child made with clone has run no fork handler.
+  if (connection_owner != getpid()) disconnect();
   if (!is_connected() && connect_engine() < 0) return -1;
   if (syscall(SYS_sendto, connection, request, sizeof *request, MSG_NOSIGNAL, NULL, 0) < 0) return fail(EIO);
   union descriptors control = {.space = {0}};
@@ -135,17 +143,10 @@ int ask_engine(const struct request *request, struct reply *reply) {
   return result;
 }
 
-bool engine_is_gone(void) {
-  struct pollfd watch = {.fd = connection};
-  struct timespec now = {0};
-  return syscall(SYS_ppoll, &watch, 1, &now, NULL, 0) > 0 && (watch.revents & POLLHUP) && is_connected();
-}
-
 // The thread that held the lock, if one did, does not exist in the child.
 static void leave_parents_connection(void) {
   lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  if (is_connected()) raw_close(connection);
-  connection = -1;
+  disconnect();
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void) { pthread_atfork(NULL, NULL, leave_parents_connection); }

@@ -2,6 +2,7 @@
 #include "preload.h"
 
 #include "verbs-abi.h"
+#include <poll.h>
 #include <sched.h>
 
 FIRST_VERSION(dlopen);
@@ -20,18 +21,23 @@ static struct {
   void (*_Atomic end_poll)(struct extended_cq *);
 } provider;
 
+static bool engine_is_gone(const struct context *context) {
+  struct pollfd watch = {.fd = context->command_fd};
+  return syscall(SYS_ppoll, &watch, 1, &(struct timespec){0}, NULL, 0) > 0 && watch.revents & POLLHUP;
+}
+
 // The engine may need this very core to fill the queue. Returns false if it never will.
-static bool give_way(void) {
+static bool give_way(const struct extended_cq *cq) {
   static THREAD_LOCAL unsigned empty_polls;
   static _Atomic bool gone;
-  if (++empty_polls % POLLS_BETWEEN_CHECKS == 0 && engine_is_gone()) gone = true;
+  if (++empty_polls % POLLS_BETWEEN_CHECKS == 0 && engine_is_gone(cq->context)) gone = true;
   sched_yield();
   return !gone;
 }
 
 static int poll_cq(void *cq, int count, void *completions) {
   int found = provider.poll_cq(cq, count, completions);
-  return found != 0 || give_way() ? found : (errno = EIO, -EIO);
+  return found != 0 || give_way(cq) ? found : (errno = EIO, -EIO);
 }
 
 // A receive posted in the error state must be flushed, and nothing else would tell the engine of it.
@@ -67,7 +73,7 @@ static void note_ended(struct extended_cq *cq) {
 static int start_poll(struct extended_cq *cq, void *attributes) {
   take_ended(cq);
   int result = provider.start_poll(cq, attributes);
-  return result != ENOENT || give_way() ? result : (errno = EIO);
+  return result != ENOENT || give_way(cq) ? result : (errno = EIO);
 }
 
 static void end_poll(struct extended_cq *cq) {

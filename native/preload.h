@@ -31,7 +31,7 @@
 #endif
 
 #define EXPORT __attribute__((visibility("default")))
-// For what runs while a sanitizer is starting, in a build that has one.
+// For what runs while a sanitizer is starting itself or a thread, in a build that has one.
 #define UNSANITIZED __attribute__((no_sanitize("address", "thread")))
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
@@ -107,7 +107,6 @@ struct reply {
 
 // Returns the result, or -1 with errno set, which is EIO once the engine is gone. Safe in a signal handler.
 int ask_engine(const struct request *request, struct reply *reply);
-bool engine_is_gone(void);
 // Gives a descriptor of our own a high number, since programs count on getting the low ones.
 int move_aside(int fd);
 
@@ -159,4 +158,5 @@ enum kind placeholder_kind(const struct stat *status);
 // unmapping.c
 
 // Stands in for pinning: checks that the range is mapped, and reports from now on when it is unmapped.
-bool watch_memory(uint64_t address, uint64_t length, bool writable);
+// Returns the range's serial number, or 0 if the check fails.
+uint64_t watch_memory(uint64_t address, uint64_t length, bool writable);

@@ -4,6 +4,7 @@
 
 #include <linux/futex.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -16,7 +17,8 @@ int scan_file(FILE *, const char *, ...) __asm__("fscanf");
 enum { GRANULE_SHIFT = 16, FILTER_BITS = 1 << 20 };
 
 static _Atomic uint8_t filter[FILTER_BITS / 8];
-static _Atomic bool watching;
+// How many ranges this process has registered, ever.
+static _Atomic uint64_t pins;
 static _Atomic uintptr_t heap_end;
 static _Atomic bool glibc_allocates;
 
@@ -29,7 +31,7 @@ static uint64_t granules(uint64_t address, uint64_t length) {
 }
 
 static bool is_watched(uint64_t address, uint64_t length) {
-  if (!watching) return false;
+  if (pins == 0) return false;
   for (uint64_t left = granules(address, length), at = address >> GRANULE_SHIFT; left > 0; left--, at++) {
     if (filter[at % FILTER_BITS / 8] & 1 << at % 8) return true;
   }
@@ -39,14 +41,17 @@ static bool is_watched(uint64_t address, uint64_t length) {
 static uintptr_t page_size(void) { return (uintptr_t)getpagesize(); }
 static uintptr_t round_up(uintptr_t address) { return (address + page_size() - 1) & -page_size(); }
 
-static void report(uintptr_t address, size_t length) {
+// Another thread may already have registered new memory there, so it spares all but the first `earlier_pins` ranges.
+static void report_past(uintptr_t address, size_t length, uint64_t earlier_pins) {
   // The kernel refuses an address that does not begin a page.
   if (!is_watched(address, length) || address % page_size() != 0) return;
   int saved = errno;
   struct reply reply;
-  ask_engine(&(struct request){.operation = UNMAPPED, .address = address, .length = round_up(length)}, &reply);
+  ask_engine(&(struct request){UNMAPPED, 0, address, round_up(length), earlier_pins}, &reply);
   errno = saved;
 }
+
+static void report(uintptr_t address, size_t length) { report_past(address, length, pins); }
 
 HOOK(int, munmap, void *address, size_t length) {
   report((uintptr_t)address, length);
@@ -72,16 +77,17 @@ HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, int fl
   void *target = flags & ~MREMAP_MAYMOVE ? va_arg(rest, void *) : NULL;
   va_end(rest);
   if (flags & MREMAP_FIXED) report((uintptr_t)target, new_length);
+  uint64_t earlier_pins = pins;
   void *result = NEXT(mremap)(address, old_length, new_length, flags, target);
   size_t kept = result == address ? round_up(new_length) : 0;
-  if (result != MAP_FAILED && kept < old_length) report((uintptr_t)address + kept, old_length - kept);
+  if (result != MAP_FAILED && kept < old_length) report_past((uintptr_t)address + kept, old_length - kept, earlier_pins);
   return result;
 }
 
 // The call does not say how long the segment is.
 HOOK(int, shmdt, const void *address) {
   int saved = errno;
-  FILE *maps = watching ? fopen("/proc/self/maps", "re") : NULL;
+  FILE *maps = pins > 0 ? fopen("/proc/self/maps", "re") : NULL;
   if (maps != NULL) {
     uintptr_t start = 0, end = 0;
     while (start < (uintptr_t)address && scan_file(maps, "%lx-%lx%*[^\n]", &start, &end) == 2) continue;
@@ -111,29 +117,31 @@ static struct range own_mapping(void *block) {
 static uintptr_t current_break(void) { return &__curbrk == NULL ? 0 : round_up((uintptr_t)__curbrk); }
 
 static void check_heap(void) {
-  if (!watching || heap_end == current_break()) return;
+  if (pins == 0 || heap_end == current_break()) return;
+  uint64_t earlier_pins = pins;
   uintptr_t now = current_break(), before = atomic_exchange(&heap_end, now);
-  if (now < before) report(now, before - now);
+  if (now < before) report_past(now, before - now, earlier_pins);
 }
 
 UNSANITIZED HOOK(void, free, void *block) {
   __typeof__(&free) next = NEXT(free);
   if (next == NULL) return;
-  if (!watching || block == NULL) return next(block);
+  if (pins == 0 || block == NULL) return next(block);
   struct range mapping = own_mapping(block);
   report(mapping.start, mapping.length);
   next(block);
   check_heap();
 }
 
-HOOK(void *, realloc, void *block, size_t size) {
-  if (!watching) return NEXT(realloc)(block, size);
+UNSANITIZED HOOK(void *, realloc, void *block, size_t size) {
+  if (pins == 0) return NEXT(realloc)(block, size);
+  uint64_t earlier_pins = pins;
   struct range before = own_mapping(block);
   void *result = NEXT(realloc)(block, size);
   if (result == NULL && size != 0) return NULL;
   struct range after = own_mapping(result);
   size_t kept = after.start == before.start ? after.length : 0;
-  if (kept < before.length) report(before.start + kept, before.length - kept);
+  if (kept < before.length) report_past(before.start + kept, before.length - kept, earlier_pins);
   check_heap();
   return result;
 }
@@ -151,15 +159,20 @@ static bool is_writable(uintptr_t page) {
 }
 
 // It tries only the first and last page for writing, so a region of any size costs the same.
-bool watch_memory(uint64_t address, uint64_t length, bool writable) {
+uint64_t watch_memory(uint64_t address, uint64_t length, bool writable) {
   uintptr_t first = address & -page_size(), last = (address + length - 1) & -page_size();
-  if (syscall(SYS_msync, first, last - first + 1, MS_ASYNC) < 0) return false;
-  if (writable && !(is_writable(first) && is_writable(last))) return false;
+  if (syscall(SYS_msync, first, last - first + 1, MS_ASYNC) < 0) return 0;
+  if (writable && !(is_writable(first) && is_writable(last))) return 0;
   for (uint64_t left = granules(address, length), at = address >> GRANULE_SHIFT; left > 0; left--, at++) {
     filter[at % FILTER_BITS / 8] |= (uint8_t)(1 << at % 8);
   }
   glibc_allocates = NEXT(free) == __libc_free;
+  check_heap();
   heap_end = current_break();
-  watching = true;
-  return true;
+  return ++pins;
 }
+
+// A region belongs to the process that registered it.
+static void forget_parents_pins(void) { pins = 0; }
+
+__attribute__((constructor)) static void prepare_for_forks(void) { pthread_atfork(NULL, NULL, forget_parents_pins); }

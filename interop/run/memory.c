@@ -90,6 +90,27 @@ static void freeing(void) {
   check_accepted(mr, at);
 }
 
+// One thread's realloc gives up addresses that another maps and registers at once. The new region must work.
+static void *move_and_register(void *unused) {
+  struct pair pair = make_pair(pd);
+  for (int round = 1; round <= 300; round++) {
+    char *block = malloc(2 * LARGE);
+    struct ibv_mr *mr = register_memory(pd, block, 2 * LARGE);
+    check_write(&pair, mr, block, round);
+    CHECK(!ibv_dereg_mr(mr));
+    free(realloc(block, 8 * LARGE));
+  }
+  return unused;
+}
+
+static void reused_addresses(void) {
+  pd = open_domain();
+  CHECK(mallopt(M_MMAP_THRESHOLD, LARGE));
+  pthread_t workers[6];
+  for (int n = 0; n < 6; n++) CHECK(!pthread_create(&workers[n], NULL, move_and_register, NULL));
+  for (int n = 0; n < 6; n++) CHECK(!pthread_join(workers[n], NULL));
+}
+
 static void on_demand(void) {
   pd = open_domain();
   char *page = map_pages(NULL, PAGE);
@@ -126,6 +147,11 @@ static void huge_region(void) {
 }
 
 const struct scenario SCENARIOS[] = {
-    {"unmapping", unmapping},       {"freeing", freeing},         {"on-demand", on_demand},
-    {"many-objects", many_objects}, {"huge-region", huge_region}, {0},
+    {"unmapping", unmapping},
+    {"freeing", freeing},
+    {"reused-addresses", reused_addresses},
+    {"on-demand", on_demand},
+    {"many-objects", many_objects},
+    {"huge-region", huge_region},
+    {0},
 };

@@ -70,7 +70,7 @@ export class Call implements Caller {
       const wanted = writable ? 'mapped and writable' : 'mapped';
       throw new CommandError('EFAULT', `The ${range(address, length)} are not all ${wanted}.`);
     }
-    return this.program.pin(Number(address), length);
+    return this.program.pin(Number(address), length, Number(this.answer));
   }
 
   follow(address: bigint): CallerMemory {

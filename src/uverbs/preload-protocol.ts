@@ -9,6 +9,7 @@ export const Operation = {
   WRITE: 2,
   /** `address` is an mmap offset. The reply carries the memory. */
   MAP: 3,
+  /** It concerns the ranges that were pinned with serial numbers up to `extra`. */
   UNMAPPED: 4,
   /** A netlink message lies at `address`. Its answer goes to `extra`, and the result is that answer's length. */
   NETLINK: 5,
@@ -22,7 +23,7 @@ export const Remark = {
   STORE_DESCRIPTOR: 1,
   /** A question: which file is descriptor number `address`? */
   IDENTIFY_DESCRIPTOR: 2,
-  /** Questions: is this range mapped so? If it is, its unmapping is reported from now on. */
+  /** Questions: is this range mapped so? If it is, the answer is a serial number, and its unmapping is reported. */
   PIN_READABLE: 3,
   PIN_WRITABLE: 4,
 } as const;

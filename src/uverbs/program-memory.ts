@@ -14,6 +14,8 @@ class Registered extends ProcessRegion implements CallerMemory {
     private readonly owner: ProgramMemory,
     private readonly start: number,
     private readonly end: number,
+    /** Its place in the order of the process's registrations. */
+    readonly serial: number,
   ) {
     super(owner.memory, start);
   }
@@ -54,17 +56,17 @@ export class ProgramMemory {
     readonly run: RunScope,
   ) {}
 
-  pin(address: number, length: number): CallerMemory {
-    const range = new Registered(this, address, address + length);
+  pin(address: number, length: number, serial: number): CallerMemory {
+    const range = new Registered(this, address, address + length, serial);
     this.pinned.add(range);
     return range;
   }
 
   follow(address: number): CallerMemory {
-    return new Registered(this, address, address);
+    return new Registered(this, address, address, 0);
   }
 
-  noteUnmapped(address: number, length: number): void {
-    for (const range of this.pinned) range.noteUnmapped(address, address + length);
+  noteUnmapped(address: number, length: number, lastSerial: number): void {
+    for (const range of this.pinned) if (range.serial <= lastSerial) range.noteUnmapped(address, address + length);
   }
 }

@@ -66,7 +66,7 @@ export class Program {
         return { given: [file.map(address, Number(length))] };
       }
       case Operation.UNMAPPED:
-        this.memory.noteUnmapped(Number(address), Number(length));
+        this.memory.noteUnmapped(Number(address), Number(length), Number(extra));
         return {};
       case Operation.NETLINK: {
         const answer = answerNetlink(this.readMessage(request, call), this.run.engine.info);
