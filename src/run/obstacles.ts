@@ -63,6 +63,6 @@ export function missingLibrary(): string | undefined {
   const library = findLibrary('libibverbs.so.1');
   if (library === undefined) return `This system has no libibverbs. ${install}`;
   const folders = [dirname(library), join(dirname(library), 'libibverbs')].filter(existsSync);
-  const hasProvider = folders.some((folder) => readdirSync(folder).some((name) => name.startsWith('librxe-rdmav')));
+  const hasProvider = folders.some((folder) => readdirSync(folder).some((name) => /^librxe-rdmav\d+\.so$/.test(name)));
   return hasProvider ? undefined : `libibverbs has no rxe provider (librxe-rdmav*.so in ${folders.at(-1)}). ${install}`;
 }
