@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { openInlineEngine } from '#dist/devices.js';
 import { CM_QUEUE_KEY, decodeCm, encodeCm, encodeIpHeader, UDP_PORT_SPACE } from '#dist/wire/cm.js';
 import { IpAddress } from '#dist/wire/ip-address.js';
 import { Opcode, UC_OPCODES } from '#dist/wire/roce.js';
@@ -115,4 +116,23 @@ test('a lookup is sent again until it is answered, and fails at once where no de
   await assert.rejects(ours.device.lookUp({ address: device.info.address, port: 7 }), {
     code: 'RDMA_NO_DEVICE_AT_PEER',
   });
+});
+
+test('a connect can choose its local port, and a rejection its reason', async (t) => {
+  const { engine } = await openInlineEngine(undefined, {});
+  t.after(() => engine.detach());
+  const { transport } = engine.driver.adapter;
+  const privateData = Buffer.alloc(0);
+  const ports = [];
+  const { port } = transport.listen(0, 1, (handshake) => {
+    ports.push(handshake.peer.port);
+    handshake.reject(privateData, 35);
+  });
+  const depths = { responderResources: 0, initiatorDepth: 0 };
+  const offer = { privateData, ...depths, qpNumber: 17, rnrRetryCount: 0, retryCount: 0, timeout: 14, localPort: 999 };
+  const handshake = engine.driver.run(() => transport.connect(transport.address, port, offer));
+  const error = await new Promise((onEnded) => {
+    handshake.listener = { onEnded };
+  });
+  assert.deepEqual([ports, error.facts.reason], [[999], 35]);
 });

@@ -1,3 +1,4 @@
+import { copyable } from '../../os/copy.js';
 import type { IpAddress } from '../../wire/ip-address.js';
 import { NETWORK_HEADER_BYTES, writeNetworkHeader } from '../../wire/network-header.js';
 import { MAX_PACKET_BYTES, MULTICAST_QP, Opcode, packetBytes, type RoceHeaders } from '../../wire/roce.js';
@@ -22,7 +23,7 @@ export function stageDatagram(
 ): void {
   const { opcode, payloadStart, payloadBytes } = headers;
   writeNetworkHeader(messageView, source, destination, packetBytes(opcode, payloadBytes), ipId);
-  packet.copy(message, NETWORK_HEADER_BYTES, payloadStart, payloadStart + payloadBytes);
+  copyable(packet).copyTo(copyable(message), NETWORK_HEADER_BYTES, payloadStart, payloadBytes);
 }
 
 export function deliverToGroup(members: readonly EngineQueuePair[], headers: RoceHeaders, payloadBytes: number): void {
