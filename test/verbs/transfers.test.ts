@@ -40,7 +40,7 @@ test('immediates arrive, and a write with one leaves the receive buffer alone', 
   b.qp.postReceive({ id: 2 ** 32 });
   a.qp.postSend({ opcode: 'write', segments: a.segment(0, 3000), remote: b.region, immediate: 0xfedc_ba98 });
   a.qp.postSend({ opcode: 'send', immediate: 0 });
-  const common = { status: 'SUCCESS', qpNumber: b.qp.number, invalidatedKey: undefined };
+  const common = { status: 'SUCCESS', qpNumber: b.qp.number, invalidatedKey: undefined, sourceQpNumber: undefined };
   assert.deepEqual(await b.take(2), [
     { ...common, id: 2 ** 53 - 1, opcode: 'receive-write', byteLength: 3000, immediate: 0xfedc_ba98 },
     { ...common, id: 2 ** 32, opcode: 'receive', byteLength: 0, immediate: 0 },
