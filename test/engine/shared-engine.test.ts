@@ -76,7 +76,9 @@ test('when the engine dies, everything that waits on it fails', async (t) => {
   const { port } = await startPeer(t, address);
   const { device, cq, qp, events, association } = await connectedTo(t, address, port, { address });
   const waiting = refuses(() => cq.wait(), 'RDMA_DEVICE_FATAL', /has ended/);
+  const spare = await device.createProtectionDomain();
   process.kill(enginesOn(address)[0], 'SIGKILL');
+  const closing = spare.close();
   // A caller that only polls learns of it too.
   assert.throws(
     () => {
@@ -84,7 +86,7 @@ test('when the engine dies, everything that waits on it fails', async (t) => {
     },
     { code: 'RDMA_DEVICE_FATAL' },
   );
-  await waiting;
+  await Promise.all([waiting, closing]);
   assert.deepEqual([(await association.ended).code, qp.state, events], ['RDMA_DEVICE_FATAL', 'ERR', ['DEVICE_FATAL']]);
   await refuses(() => qp.postSend({ opcode: 'send' }), 'RDMA_DEVICE_FATAL', /open it again/);
   await refuses(() => device.createProtectionDomain(), 'RDMA_DEVICE_FATAL', /has ended/);

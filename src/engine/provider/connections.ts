@@ -15,7 +15,7 @@ import type {
 import type { Agreement } from '../managed-connection.js';
 import type { Notice } from '../notices.js';
 import { ProviderQueuePair } from './queue-pair.js';
-import { EngineResource, type Owner, own } from './resource.js';
+import { EngineResource, type Owner, own, unlessClosed } from './resource.js';
 
 class ProviderListener extends EngineResource implements RequestListener {
   constructor(
@@ -101,8 +101,7 @@ export class ProviderConnections implements ConnectionManager {
       return await new Promise((resolve, reject) => {
         abort = () => {
           reject(signal!.reason);
-          // It fails only if the device has gone, and the lookup with it.
-          client.call('cancelLookup', handle).catch(() => {});
+          void unlessClosed(this.owner, () => client.call('cancelLookup', handle));
         };
         signal?.addEventListener('abort', abort);
         this.lookups.set(handle, (outcome) => (outcome instanceof Error ? reject(outcome) : resolve(outcome)));
@@ -158,9 +157,8 @@ export class ProviderConnections implements ConnectionManager {
 
   private deliverLookup({ listener, request, peer, privateData }: Extract<Notice, { kind: 'lookup' }>): void {
     const { owner } = this;
-    const reject = async (data?: Uint8Array): Promise<void> => {
-      if (!owner.isClosed) await owner.client.call('rejectLookup', request, data);
-    };
+    const reject = (data?: Uint8Array): Promise<void> =>
+      unlessClosed(owner, () => owner.client.call('rejectLookup', request, data));
     const accept = async (queuePair: QueuePair, data?: Uint8Array): Promise<void> =>
       owner.client.call('acceptLookup', request, own(owner, 'queuePair', queuePair, ProviderQueuePair).number, data);
     const onLookup = this.lookupListeners.get(listener) ?? (() => void reject());
@@ -169,9 +167,8 @@ export class ProviderConnections implements ConnectionManager {
 
   private deliverRequest({ listener, request, peer, offer }: Extract<Notice, { kind: 'request' }>): void {
     const { client } = this.owner;
-    const reject = async (privateData?: Uint8Array): Promise<void> => {
-      if (!this.owner.isClosed) await client.call('reject', request, privateData);
-    };
+    const reject = (privateData?: Uint8Array): Promise<void> =>
+      unlessClosed(this.owner, () => client.call('reject', request, privateData));
     const onRequest = this.listeners.get(listener) ?? (() => void reject());
     onRequest({
       peer,
@@ -192,7 +189,7 @@ export class ProviderConnections implements ConnectionManager {
     signal?.throwIfAborted();
     const { number } = own(this.owner, 'queuePair', queuePair, ProviderQueuePair);
     const handle = ++this.lastHandle;
-    const abort = (): void => void this.owner.client.call('disconnect', handle);
+    const abort = (): void => void unlessClosed(this.owner, () => this.owner.client.call('disconnect', handle));
     signal?.addEventListener('abort', abort);
     try {
       return await new Promise<Association>((resolve, reject) => {

@@ -26,6 +26,7 @@ export abstract class EngineResource implements Resource {
     if (this.owner.isClosed) return Promise.resolve();
     this.isClosing = true;
     this.closing ??= this.destroy().catch((error: unknown) => {
+      if (this.owner.isClosed) return;
       this.isClosing = false;
       this.closing = undefined;
       throw error;
@@ -57,4 +58,13 @@ export function own<T extends EngineResource>(
       ? `${name} belongs to another device.`
       : `${name} is missing, or is not what the device made.`;
   throw invalidArgument(name, problem, 'Pass the object that this device returned.');
+}
+
+/** Waits for a command that ends something. If the device goes meanwhile, that has ended it too. */
+export async function unlessClosed(owner: Owner, command: () => Promise<void>): Promise<void> {
+  try {
+    if (!owner.isClosed) await command();
+  } catch (error) {
+    if (!owner.isClosed) throw error;
+  }
 }
