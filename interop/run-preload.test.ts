@@ -9,7 +9,16 @@ import { createHost } from './run/host.ts';
 
 const host = createHost();
 const SCENARIOS = {
-  'process.c': ['threads', 'forks', 'fork-during-command', 'execs', 'signals', 'cancellation', 'peer-is-killed'],
+  'process.c': [
+    'threads',
+    'forks',
+    'daemonize',
+    'fork-during-command',
+    'execs',
+    'signals',
+    'cancellation',
+    'peer-is-killed',
+  ],
   'queues.c': [
     'poll-batches',
     'poll-batches-by-dlsym',

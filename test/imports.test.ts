@@ -6,7 +6,24 @@ import { test } from 'node:test';
 import { ROOT, run, tempDir } from './helpers/cli.ts';
 
 /** From the top down. */
-const LAYERS = ['cli', 'tools', 'nfs', 'rpc', 'connection', 'devices', 'engine', 'verbs', 'link', 'wire', 'os'];
+const LAYERS = [
+  'cli',
+  'run',
+  'daemon',
+  'uverbs',
+  'tools',
+  'nfs',
+  'rpc',
+  'connection',
+  'devices',
+  'engine',
+  'verbs',
+  'link',
+  'wire',
+  'os',
+];
+/** These run the shared engine, or speak to it. */
+const ENGINE_HOSTS = ['run', 'daemon', 'uverbs'];
 const moduleOf = (layer) => (layer === 'devices' ? 'src/devices' : `src/${layer}/part/module`);
 
 /** Lints a tree in which each layer imports the targets given for it, and lists the refused imports. */
@@ -37,8 +54,9 @@ test('the linter refuses every upward import, and koffi outside os/', async (t) 
   assert.deepEqual(await refused(t, upward), pairs(upward));
 });
 
-test('the layers above devices.ts cannot reach into the engine', async (t) => {
-  const insides = (layer) => (LAYERS.indexOf(layer) < LAYERS.indexOf('devices') ? ['engine', 'link'] : []);
+test('the other layers above devices.ts cannot reach into the engine', async (t) => {
+  const insides = (layer) =>
+    LAYERS.indexOf(layer) < LAYERS.indexOf('devices') && !ENGINE_HOSTS.includes(layer) ? ['engine', 'link'] : [];
   assert.deepEqual(await refused(t, insides), pairs(insides));
 });
 

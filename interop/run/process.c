@@ -50,6 +50,14 @@ static void forks(void) {
   destroy_pair(&pair);
 }
 
+// By the time the child goes on, its parent and `run` have ended.
+static void daemonize(void) {
+  struct ibv_pd *pd = open_domain();
+  if (fork() != 0) _exit(0);
+  sleep(2);
+  check_traffic(pd, 3);
+}
+
 static _Atomic bool done;
 
 static void *keep_asking(void *context) {
@@ -196,6 +204,7 @@ const struct scenario SCENARIOS[] = {
     {"threads", threads},
     {"forks", forks},
     {"fork-during-command", fork_during_command},
+    {"daemonize", daemonize},
     {"execs", execs},
     {"after-exec", after_exec},
     {"signals", signals},

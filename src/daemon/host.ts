@@ -20,6 +20,7 @@ export class EngineHost {
   onVisitors: (count: number) => void = () => {};
   private readonly sockets = new Set<ControlSocket>();
   private readonly readiness: ReadinessWatch;
+  private keepers = 0;
   private closing: Promise<void> | undefined;
 
   /** Undefined if this user already has an engine on the address. Its control socket's name is the lock. */
@@ -85,7 +86,7 @@ export class EngineHost {
   private admit(socket: ControlSocket): void {
     if (socket.peer.uid !== process.geteuid!()) return this.refuse(socket, 'it serves only its own user');
     this.sockets.add(socket);
-    this.onVisitors(this.sockets.size);
+    this.countVisitors();
     socket.onClose = () => this.leave(socket);
     socket.onMessage = (message) => {
       // Nothing may follow the greeting until it is answered.
@@ -107,7 +108,7 @@ export class EngineHost {
       if (socket.isClosed) return;
       socket.onClose = () => {};
       try {
-        serve({ engine: this.engine, socket, memory, argument });
+        serve({ engine: this.engine, socket, memory, argument, keepEngine: () => this.keep() });
       } finally {
         const { onClose } = socket;
         socket.onClose = () => {
@@ -121,6 +122,18 @@ export class EngineHost {
     }
   }
 
+  private keep(): () => void {
+    this.keepers++;
+    return () => {
+      this.keepers--;
+      this.countVisitors();
+    };
+  }
+
+  private countVisitors(): void {
+    this.onVisitors(this.sockets.size + this.keepers);
+  }
+
   private refuse(socket: ControlSocket, reason: string): void {
     socket.send(Buffer.from(`error ${reason}`));
     socket.close();
@@ -129,6 +142,6 @@ export class EngineHost {
   private leave(socket: ControlSocket, memory?: ProcessMemory): void {
     memory?.close();
     this.sockets.delete(socket);
-    this.onVisitors(this.sockets.size);
+    this.countVisitors();
   }
 }

@@ -11,18 +11,20 @@ import { type RunMessage, type RunReply, type RunRequest, TREE_PREFIX } from '..
 
 const runs = new Map<string, Run>();
 
-export function serveRun({ engine, socket, argument: id }: Visitor): void {
+export function serveRun({ engine, socket, argument: id, keepEngine }: Visitor): void {
   if (!id.startsWith(TREE_PREFIX) || runs.has(id)) throw new Error(`"${id}" is no new run's name`);
   const send = (message: RunMessage): void => socket.send(encodeJson(message));
   let tree: string | undefined;
   let closingLane: Promise<void> | undefined;
   const closeOwnLane = (): Promise<void> => (closingLane ??= closeLane(engine, run.lane));
+  // A daemon's child has its parent's files, but no connection until its first command.
+  const releaseEngine = keepEngine();
   const run = new Run(engine, {
     onExplanation: (explanation) => send({ explanation }),
     onEnded() {
       runs.delete(id);
       // Nobody is left to tell of a failure.
-      Promise.allSettled([closeOwnLane(), tree && rm(tree, { recursive: true, force: true })]);
+      Promise.allSettled([closeOwnLane(), tree && rm(tree, { recursive: true, force: true })]).then(releaseEngine);
     },
   });
   runs.set(id, run);

@@ -23,6 +23,8 @@ export interface Visitor {
   readonly socket: ControlSocket;
   readonly memory: ProcessMemory;
   readonly argument: string;
+  /** Keeps the engine even after it has left, until the returned function is called. */
+  keepEngine(): () => void;
 }
 
 /** Sets the socket's `onMessage` and `onClose`. If it throws, the greeting is answered with that error. */
