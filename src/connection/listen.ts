@@ -3,6 +3,7 @@ import { resolveHost } from '../os/hosts.js';
 import type { ConnectRequest } from '../verbs/index.js';
 import { assemble } from './closing.js';
 import { createConnection } from './connection.js';
+import { onDeviceFailure } from './device-failure.js';
 import { type DeviceLease, leaseDevice } from './device-lease.js';
 import { Fifo } from './fifo.js';
 import { decodeHello, encodeHello, type Hello, PROTOCOL_VERSION, Refusal } from './hello.js';
@@ -19,6 +20,7 @@ class Backlog {
   readonly #ready = new Fifo<Connection>();
   readonly #acceptors = new WaitingLine<Connection | null>();
   #isClosed = false;
+  #failure: Error | undefined;
 
   constructor(lease: DeviceLease, maxMessageBytes: number, capacity: number) {
     this.#lease = lease;
@@ -39,7 +41,17 @@ class Backlog {
   }
 
   async take(signal: AbortSignal | undefined): Promise<Connection | undefined> {
-    return (await this.#acceptors.wait(() => (this.#isClosed ? null : this.#ready.shift()), signal)) ?? undefined;
+    const next = () => {
+      if (this.#isClosed) return null;
+      if (this.#failure && this.#ready.length === 0) throw this.#failure;
+      return this.#ready.shift();
+    };
+    return (await this.#acceptors.wait(next, signal)) ?? undefined;
+  }
+
+  fail(error: Error): void {
+    this.#failure = error;
+    this.#acceptors.advance();
   }
 
   async close(): Promise<void> {
@@ -73,6 +85,7 @@ export function listen(options: ListenOptions = {}): Promise<Listener> {
     const maxMessageBytes = messageLimit(options);
     const lease = keep(await leaseDevice(options, { address: await resolveHost(options.host ?? '127.0.0.1') }));
     const backlog = keep(new Backlog(lease, maxMessageBytes, capacity));
+    keep(onDeviceFailure(lease.device, (error) => backlog.fail(error)));
     // The device's backlog is the larger, so that a peer hears from us why it is refused.
     const requests = await lease.device.listen({ port, backlog: 2 * capacity }, (request) => backlog.answer(request));
     keep(requests);

@@ -10,6 +10,7 @@ import type {
   WorkRequest,
 } from '../verbs/index.js';
 import { assemble } from './closing.js';
+import { isDeviceGone, onDeviceFailure } from './device-failure.js';
 import { Fifo } from './fifo.js';
 
 export interface QueueOptions {
@@ -77,6 +78,7 @@ export class Queues {
       const queuePair = keep(await domain.createQueuePair({ sendCq, maxSends: depth, maxReceives: receiveSlots }));
       await queuePair.modify({ state: 'INIT', access });
       const queues = new Queues(queuePair, region, resources, options);
+      keep(onDeviceFailure(device, () => queues.#failAll()));
       for (let slot = 0; slot < receiveSlots; slot++) queues.repost(slot);
       sendCq.onCompletion((completion) => queues.#complete(completion));
       return queues;
@@ -99,7 +101,11 @@ export class Queues {
   repost(slot: number): void {
     if (this.#isBroken) return;
     const length = this.#options.slotBytes;
-    this.queuePair.postReceive({ id: slot, segments: [{ region: this.#region, offset: slot * length, length }] });
+    try {
+      this.queuePair.postReceive({ id: slot, segments: [{ region: this.#region, offset: slot * length, length }] });
+    } catch (error) {
+      this.#abandon(error);
+    }
   }
 
   /** Sends the parts as one message. They must stay unchanged until it settles. */
@@ -116,6 +122,17 @@ export class Queues {
   async close(): Promise<void> {
     this.#isBroken = true;
     await this.#resources.close();
+    this.#failAll();
+  }
+
+  /** A device that is gone flushes nothing, and refuses each post. Any other refusal is a fault of ours. */
+  #abandon(error: unknown): void {
+    if (!isDeviceGone(error)) throw error;
+    this.#failAll();
+  }
+
+  #failAll(): void {
+    this.#isBroken = true;
     for (const work of [...this.#posted.drain(), ...this.#waiting.drain()]) work.resolve(false);
   }
 
@@ -139,7 +156,11 @@ export class Queues {
         this.#fillSlot(work.request as SendRequest, work.parts);
       }
       this.#posted.push(this.#waiting.shift()!);
-      this.queuePair.postSend(work.request);
+      try {
+        this.queuePair.postSend(work.request);
+      } catch (error) {
+        this.#abandon(error);
+      }
     }
   }
 

@@ -32,7 +32,7 @@ export interface ConnectOptions extends ConnectionOptions, AbortOptions {
 
 /** Closing it refuses new peers, and leaves accepted connections open. */
 export interface Listener extends Endpoint, AsyncIterable<Connection>, Resource {
-  /** The next connection, or undefined once the listener is closed. */
+  /** The next connection, or undefined once the listener is closed. Rejects if its device has failed. */
   accept(options?: AbortOptions): Promise<Connection | undefined>;
 }
 

@@ -1,4 +1,5 @@
 // Queues calls, matches replies, reconnects, and gives up in time, on any transport.
+import { isDeviceGone } from '../connection/device-failure.js';
 import { Fifo } from '../connection/fifo.js';
 import { nothing, onAbort } from '../connection/waiting.js';
 import { checkInteger, VerblineError } from '../errors.js';
@@ -157,7 +158,7 @@ class Client implements RpcClient {
       onReply: (xid, message, placed) => isCurrent() && this.#deliver(this.#takeAnswered(xid), message, placed),
       onRefusal: (xid, error) => isCurrent() && this.#fail(this.#takeAnswered(xid), error),
       onRoom: () => isCurrent() && this.#advance(),
-      onEnd: (error) => isCurrent() && this.#reconnect(error),
+      onEnd: (error) => isCurrent() && (isDeviceGone(error) ? this.#failAll(error!) : this.#reconnect(error)),
     };
     const link: Link = { ending, startTick: this.#tick, opened: this.#transport.connect(events, ending.signal) };
     this.#link = link;

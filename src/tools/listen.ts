@@ -1,4 +1,5 @@
 import { EventEmitter, on } from 'node:events';
+import { onDeviceFailure } from '../connection/device-failure.js';
 import type { ConnectRequest, Device, Endpoint } from '../verbs/index.js';
 
 export interface ListenOptions {
@@ -7,7 +8,7 @@ export interface ListenOptions {
   signal: AbortSignal;
 }
 
-/** The connection requests to a port, until the signal aborts. Leaving the loop closes the listener. */
+/** The connection requests to a port, until the signal aborts or the device fails. Leaving the loop closes the listener. */
 export async function* connectRequests(
   device: Device,
   { port, onListening, signal }: ListenOptions,
@@ -17,12 +18,14 @@ export async function* connectRequests(
   const listener = await device.listen({ port }, (request) => {
     if (!arrivals.emit('request', request)) void request.reject();
   });
+  const watch = onDeviceFailure(device, (error) => arrivals.emit('error', error));
   try {
     onListening({ address: listener.address, port: listener.port });
     for await (const [request] of requests) yield request;
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
+    await watch.close();
     await listener.close();
   }
 }

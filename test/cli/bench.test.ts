@@ -66,7 +66,7 @@ test('odd sizes and depths survive faults', async () => {
 test('a listening server turns a stranger away, then runs what its client asks for', async (t) => {
   const { server, address, port } = await startServer(t, ['bench', 'read', 'lat', '--listen', '--json']);
   failed(await runCli(['ping', '-c', '-a', address, '-p', port]), 1, /reject/i);
-  failed(await runCli(['bench', '--listen', '--address', address]), 1, /4791/);
+  failed(await runCli(['bench', '--listen', '--address', address]), 1, /already listens on RDMA port/);
   const { messages } = await bench('send', 'bw', address, '--size', '1K');
   const served = JSON.parse(succeeded(await server.exited));
   assert.deepEqual([served.operation, served.measure, served.size], ['send', 'bw', 1024]);

@@ -5,6 +5,7 @@ import { Channel } from '#dist/tools/channel.js';
 import { connectRequests } from '#dist/tools/listen.js';
 import { Exchange, GO_AHEAD, QUEUES } from '#dist/tools/ping/protocol.js';
 import { failed, runCli, startCli, succeeded } from '../helpers/cli.ts';
+import { startEngineHost } from '../helpers/engine-host.ts';
 import { startServer, unusedAddress } from './servers.ts';
 
 const ping = (address, ...flags) => runCli(['ping', '-c', '-a', address, ...flags]);
@@ -43,7 +44,7 @@ describe('ping', { concurrency: 3 }, () => {
   test("-v prints rping's lines, and -I picks the source", async (t) => {
     const { server, address, port } = await startServer(t, ['ping', '-s', '-v']);
     assert.equal(port, '7174');
-    failed(await ping(address, '-I', address), 1, /4791/);
+    failed(await ping(address, '-I', address, '--engine', 'inline', '-C', '1'), 1, /4791/);
     const lines = 'ping data: rdma-ping-0: ABCDEFGHIJ\nping data: rdma-ping-1: BCDEFGHIJK\n';
     assert.ok(succeeded(await ping(address, '-C', '2', '-S', '24', '-v')).startsWith(lines));
     assert.equal(succeeded(await server.exited), `${lines.replace(/^p/gm, 'server p')}Answered 2 pings.\n`);
@@ -91,10 +92,20 @@ describe('ping', { concurrency: 3 }, () => {
     }
   });
 
-  test('no listener on the port, and a taken address', async (t) => {
+  test('no listener on the port, a taken port, and a taken address', async (t) => {
     const { address } = await startServer(t, ['ping', '-s']);
     failed(await ping(address, '-p', '7000'), 1, /listen.*7000/);
-    failed(await runCli(['ping', '-s', '-a', address]), 1, /4791/);
+    failed(await runCli(['ping', '-s', '-a', address]), 1, /already listens on RDMA port 7174/);
+    failed(await runCli(['ping', '-s', '-a', address, '--engine', 'inline']), 1, /4791/);
+  });
+
+  test('a waiting server says so when its engine ends', async (t) => {
+    const address = unusedAddress();
+    const host = await startEngineHost(t, address);
+    const server = startCli(t, ['ping', '-s', '-a', address]);
+    await server.waitForLine(/^Listening/);
+    await host.stop();
+    failed(await server.exited, 1, /shared engine .* has ended/);
   });
 
   test('nothing at the address', async () => {

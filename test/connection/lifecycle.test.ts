@@ -93,7 +93,7 @@ test('an idle connection keeps its process alive, and notices a killed peer', as
 
 test('close says so when a message that was sent cannot be delivered', async (t) => {
   const host = HOST.replace('127.77.', '127.78.');
-  const program = `import { listen } from 'verbline'; await listen({ host: '${host}', port: 7471 }); console.log('up');`;
+  const program = `import { listen } from 'verbline'; await listen({ host: '${host}', port: 7471, engine: 'inline' }); console.log('up');`;
   const child = spawn(process.execPath, ['--input-type=module', '-e', program], {
     stdio: ['ignore', 'pipe', 'inherit'],
   });

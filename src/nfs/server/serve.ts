@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import { resolve } from 'node:path';
 import { assemble } from '../../connection/closing.js';
 import { openDevice } from '../../devices.js';
-import { checkInteger, errorCode, invalidArgument, VerblineError } from '../../errors.js';
+import { checkInteger, invalidArgument, VerblineError } from '../../errors.js';
 import { localAddresses } from '../../os/interfaces.js';
 import { systemRuntime } from '../../os/runtime.js';
 import {
@@ -14,7 +14,7 @@ import {
   type RpcServer,
   registerWithRpcbind,
 } from '../../rpc/index.js';
-import type { Device, DeviceOptions, Resource, Transport } from '../../verbs/index.js';
+import type { DeviceOptions, Resource, Transport } from '../../verbs/index.js';
 import {
   MOUNT_PORT,
   MOUNT_PROGRAM,
@@ -30,6 +30,7 @@ import { mountCommand } from './mount-command.js';
 import { mountProgram } from './mount-program.js';
 import { nfsProgram } from './nfs-program.js';
 import { createPolicy, isLoopback, isWildcard, type Policy } from './policy.js';
+import { serveRdma } from './rdma-service.js';
 import { withoutRepeats } from './repeats.js';
 
 export interface ServeOptions extends Pick<DeviceOptions, 'engine' | 'pcap' | 'faults' | 'socketBuffer'> {
@@ -121,7 +122,7 @@ async function onPort<T>(option: keyof typeof PORT_FLAGS, listening: Promise<T>)
 /** Resolves with the reason, not rejects, if something that the server can do without cannot be had. */
 function optional<T>(opening: Promise<T>): Promise<T | VerblineError> {
   return opening.catch((error) => {
-    if (error instanceof VerblineError && errorCode(error) !== 'INVALID_ARGUMENT') return error;
+    if (error instanceof VerblineError && error.code !== 'INVALID_ARGUMENT') return error;
     throw error;
   });
 }
@@ -171,9 +172,8 @@ async function start(
     runtime: systemRuntime,
     onError: report,
   });
-  let device: Device | undefined;
   const rpc = createRpcServer({ onError: report });
-  for (const resource of [local.files, { close: async () => device?.close() }, rpc]) keep(resource);
+  for (const resource of [local.files, rpc]) keep(resource);
 
   const exported: Export = { paths: [directory, local.realPath], files: local.files, policy, report };
   const [nfs, mount] = [[nfsProgram(exported)], [mountProgram(exported)]];
@@ -184,15 +184,14 @@ async function start(
   const mountOverUdp = await optional(rpc.listenUdp({ address, port: mountPort }, mount));
 
   async function listenRdma() {
-    device = await open({
-      transport: transport as Transport | undefined,
-      address: host,
-      engine,
-      pcap,
-      faults,
-      socketBuffer,
+    const deviceOptions = { transport: transport as Transport | undefined, engine, pcap, faults, socketBuffer };
+    const service = await serveRdma(options.port ?? NFS_RDMA_PORT, {
+      openDevice: () => open({ ...deviceOptions, address: host }),
+      listen: (device, port) => onPort('port', rpc.listenRdma(device, port, nfs)),
+      report,
     });
-    return onPort('port', rpc.listenRdma(device, options.port ?? NFS_RDMA_PORT, nfs));
+    keep(service);
+    return service;
   }
   const needsRdma = transport !== undefined || Boolean(options.port || engine || pcap || faults || socketBuffer);
   const rdma = transport === 'tcp' ? undefined : await (needsRdma ? listenRdma() : optional(listenRdma()));

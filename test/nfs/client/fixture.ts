@@ -33,6 +33,7 @@ export async function startServer(scope: Scope, flags: string[] = [], address?: 
     flags: (transport: Transport) => ['--transport', transport, '--mount-port', String(mountPort)],
     connect: (transport: Transport, path = '', options = {}) =>
       connect(url(transport, path), { transport, mountPort, ...options }),
+    stop: () => running.stop(),
     kill: () => running.stop('SIGKILL'),
     async startAgain() {
       running = launch([ports.roce ?? 0, ports.tcp, mountPort]);
