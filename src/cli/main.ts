@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
-import { exitOnError } from './output.js';
+import { exitOnError, exitOnOutputError } from './output.js';
 
 interface CommandModule {
   define(command: Command): void | Promise<void>;
@@ -29,7 +29,9 @@ const program = new Command('verbline')
   .addHelpText('after', '\nExample:\n  verbline nfs serve ./data');
 
 process.on('uncaughtException', (error) => exitOnError(error));
-process.stdout.on('error', exitOnError);
+process.stdout.on('error', exitOnOutputError);
+// A server or a copy outlives the reader of its log.
+process.stderr.on('error', () => {});
 
 const [first, second] = process.argv.slice(2);
 for (const [name, { summary, load }] of Object.entries(COMMANDS)) {

@@ -1,3 +1,5 @@
+import { fstatSync } from 'node:fs';
+import { stat } from 'node:fs/promises';
 import type { Command } from 'commander';
 import { invalidArgument } from '../errors.js';
 import { download, upload } from '../nfs/client/copy/index.js';
@@ -40,6 +42,10 @@ async function copy(from: string, to: string, flags: CopyFlags, signal: AbortSig
       'Give one local path and one nfs://HOST[:PORT]/PATH.',
     );
   }
+  const toStdout = fromServer && (await isStandardOutput(to));
+  if (toStdout && flags.json) {
+    throw invalidArgument('--json', `${to} is where the JSON would go.`, 'Leave out --json, or name a file.');
+  }
   const started = performance.now();
   const bar = createProgressBar();
   const note = (text: string) => {
@@ -58,7 +64,16 @@ async function copy(from: string, to: string, flags: CopyFlags, signal: AbortSig
   for (const path of skipped) printNote(`Skipped ${path}: it is a device, a socket or a pipe.`);
   const what = `${files} ${files === 1 ? 'file' : 'files'}, ${formatBytes(bytes)}`;
   const text = `Copied ${what}, in ${seconds.toFixed(2)} s (${formatBytes(bytes / seconds)}/s).`;
-  printResult(flags.json, { bytes, seconds, files, skipped }, text);
+  if (toStdout) printNote(text);
+  else printResult(flags.json, { bytes, seconds, files, skipped }, text);
+}
+
+/** Whether what we print would be mixed into a copy to `path`, as with /dev/stdout in a pipeline. */
+async function isStandardOutput(path: string): Promise<boolean> {
+  // The copy itself explains a path that leads nowhere.
+  const target = await stat(path).catch(() => undefined);
+  const output = fstatSync(process.stdout.fd);
+  return target?.dev === output.dev && target.ino === output.ino && !target.isCharacterDevice();
 }
 
 /** Lets `action` clean up after a signal, and then dies of that signal, as a shell expects. A second one ends it now. */

@@ -1,5 +1,5 @@
 import { CommanderError } from 'commander';
-import { errorCode, VerblineError } from '../errors.js';
+import { errorCode, type Facts, VerblineError } from '../errors.js';
 
 export const EXIT_FAILED = 1;
 export const EXIT_USAGE = 2;
@@ -34,11 +34,18 @@ export function printNote(text: string): void {
   process.stderr.write(`${printable(text)}\n`);
 }
 
+function printJsonError(code: string, message: string, facts: Facts): void {
+  if (process.argv.includes('--json') && !printedJson) printResult(true, { error: { code, message, facts } }, '');
+}
+
 /** Ends the process with one message and the right status. Only a fault of our own shows a stack. */
 export function exitOnError(error: unknown, failureStatus = EXIT_FAILED): never {
-  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : EXIT_USAGE);
-  // The reader of our output has all it wants, as with `| head`.
-  if (errorCode(error) === 'EPIPE') process.exit(0);
+  if (error instanceof CommanderError) {
+    if (error.exitCode === 0) process.exit(0);
+    // Commander has printed the message.
+    printJsonError('INVALID_ARGUMENT', error.message.replace(/^error: /, ''), {});
+    process.exit(EXIT_USAGE);
+  }
   const known = error instanceof VerblineError;
   const message = error instanceof Error ? error.message : String(error);
   if (known) {
@@ -49,11 +56,16 @@ export function exitOnError(error: unknown, failureStatus = EXIT_FAILED): never 
   } else {
     console.error('verbline: internal error; please report it.', error);
   }
-  if (process.argv.includes('--json') && !printedJson) {
-    const facts = known ? error.facts : {};
-    printResult(true, { error: { code: errorCode(error) ?? 'INTERNAL', message, facts } }, '');
-  }
+  printJsonError(errorCode(error) ?? 'INTERNAL', message, known ? error.facts : {});
   process.exit(errorCode(error) === 'INVALID_ARGUMENT' ? EXIT_USAGE : failureStatus);
+}
+
+export function exitOnOutputError(cause: Error): never {
+  // The reader of our output has all it wants, as with `| head`.
+  if (errorCode(cause) === 'EPIPE') process.exit(0);
+  const problem = `Standard output cannot be written: ${cause.message}.`;
+  const nextStep = 'Free some space where it goes, or send it elsewhere.';
+  exitOnError(new VerblineError(errorCode(cause) ?? 'EIO', { problem, nextStep, cause }));
 }
 
 /** Such as `1.50 GB`, in powers of 1000. */

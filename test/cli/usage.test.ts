@@ -3,9 +3,9 @@ import { describe, test } from 'node:test';
 import { failed, runCli, succeeded } from '../helpers/cli.ts';
 
 describe('help', { concurrency: 2 }, () => {
-  for (const command of ['devinfo', 'ping', 'bench']) {
+  for (const command of ['devinfo', 'ping', 'bench', 'nfs serve', 'nfs ls', 'nfs cat', 'nfs cp']) {
     test(`${command} --help has an example and --json`, async () => {
-      const help = succeeded(await runCli([command, '--help']));
+      const help = succeeded(await runCli([...command.split(' '), '--help']));
       assert.match(help, new RegExp(`Example:\\n  verbline ${command}`));
       assert.match(help, /--json/);
     });
@@ -25,6 +25,7 @@ const WRONG_USAGE = {
   'ping -s -a 127.0.0.2 --address 127.0.0.3': /differ/,
   'ping -s --transport tcp': /Allowed choices/,
   'ping -s --faults lose=1': /lose/,
+  'nfs ls nfs://127.0.0.1/ --transport tcp --address here': /not an IP address/,
   'bench write': /needs an operation and a measure/,
   'bench write fast': /Allowed choices are bw, lat/,
   'bench write bw 127.0.0.1 --listen': /--address/,
@@ -40,5 +41,12 @@ const WRONG_USAGE = {
 describe('wrong usage exits with 2', { concurrency: 2 }, () => {
   for (const [line, message] of Object.entries(WRONG_USAGE)) {
     test(`verbline ${line}`, async () => failed(await runCli(line.split(' ').filter(Boolean)), 2, message));
+  }
+});
+
+test('with --json, wrong usage gives a JSON document too, whoever finds it', async () => {
+  for (const args of [['nfs', 'ls'], ['ping']]) {
+    const result = await runCli([...args, '--json']);
+    assert.deepEqual([result.status, JSON.parse(result.stdout).error.code], [2, 'INVALID_ARGUMENT']);
   }
 });

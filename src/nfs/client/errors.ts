@@ -53,6 +53,7 @@ const NEXT_STEPS: Record<string, string> = {
   EFBIG: 'Use a file system, and a file size limit, that allow a file this large.',
   ENAMETOOLONG: 'Use a shorter name or path.',
   ELOOP: 'Look for a symbolic link that leads back to itself.',
+  EPIPE: 'See why the program that reads it stopped early.',
   EMFILE: 'Raise the limit on open files with `ulimit -n`.',
 };
 

@@ -1,4 +1,5 @@
 // A mounted export and the connection to its server.
+import { isIP } from 'node:net';
 import { hostname } from 'node:os';
 import { checkInteger, errorCode, invalidArgument, VerblineError } from '../../errors.js';
 import { resolveHost } from '../../os/hosts.js';
@@ -99,7 +100,11 @@ export async function openSession(url: NfsUrl, options: ConnectOptions): Promise
 }
 
 function checkOptions(options: ConnectOptions): void {
-  const { transport, device, timeoutMs, mountPort, umask } = options;
+  const { transport, address, device, timeoutMs, mountPort, umask } = options;
+  if (address !== undefined && !isIP(address)) {
+    const problem = `${JSON.stringify(address)} is not an IP address.`;
+    throw invalidArgument('address', problem, "Give one of this machine's addresses, or leave it out.");
+  }
   if (timeoutMs !== undefined) checkInteger('timeoutMs', timeoutMs, 1, MAX_TIMEOUT_MS);
   if (mountPort !== undefined) checkInteger('mountPort', mountPort, 1, 0xffff);
   if (umask !== undefined) checkInteger('umask', umask, 0, 0o777);

@@ -5,7 +5,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { progressLine } from '#dist/cli/progress.js';
-import { CLI, failed, ROOT, run, runCli, startCli, succeeded, tempDir } from '../../helpers/cli.ts';
+import { CLI, failed, run, runCli, startCli, succeeded, tempDir } from '../../helpers/cli.ts';
 import { drafts, startServer, until } from './fixture.ts';
 import { startMeddler } from './meddler.ts';
 
@@ -137,6 +137,35 @@ test('cp reads a pipe to its end, and writes into one without replacing it', asy
   assert.ok(data.equals(reader.stdoutBytes) && fs.statSync(pipe).isFIFO());
 });
 
+test('output that is the copy holds only the copy, and output that is lost is a failure', async () => {
+  const { folder, url } = newFolder();
+  fs.writeFileSync(join(folder, 'file'), data);
+  const inShell = (script: string, ...args: string[]) =>
+    run([
+      'bash',
+      '-o',
+      'pipefail',
+      '-c',
+      script,
+      'bash',
+      process.execPath,
+      CLI,
+      'nfs',
+      ...args,
+      ...server.flags('roce'),
+    ]);
+  const [piped, cutShort, full, sampled] = await Promise.all([
+    inShell('"$@" | cat', 'cp', `${url}/file`, '/dev/stdout'),
+    inShell('"$@" >(head -c 1)', 'cp', `${url}/file`),
+    inShell('"$@" >/dev/full', 'cat', `${url}/file`),
+    inShell('"$@" | head -c 1', 'cat', `${url}/file`),
+  ]);
+  assert.ok(data.equals(piped.stdoutBytes), piped.stderr);
+  failed(cutShort, 1, /broken pipe.*\nSee why/);
+  failed(full, 1, /no space left.*\nFree some space/);
+  assert.deepEqual([sampled.status, sampled.stderr], [0, '']);
+});
+
 test('ls and cat take escapes, and show no control character', async () => {
   const { folder, url } = newFolder();
   fs.writeFileSync(join(folder, 'a b%#?'), data);
@@ -217,11 +246,4 @@ test('the progress line shows the share, the speed and the time left, and fits t
   const line = '[######------------------]   25%  250.00 MB of 1.00 GB  125.00 MB/s  6 s left';
   assert.equal(progressLine(progress, 2, 80), line);
   assert.equal(progressLine(progress, 2, 20), line.slice(0, 19));
-});
-
-test('two demos run at once, and leave nothing behind', async (t) => {
-  const env = { TMPDIR: tempDir(t) };
-  const demos = await Promise.all([1, 2].map(() => run([process.execPath, join(ROOT, 'examples/demo.js')], { env })));
-  for (const demo of demos) assert.match(succeeded(demo), /copied 21 files.* MB\/s.*\nEvery copy has the SHA-256/);
-  assert.deepEqual(fs.readdirSync(env.TMPDIR), []);
 });

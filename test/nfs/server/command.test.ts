@@ -8,7 +8,7 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { serve } from 'verbline/nfs';
 import { mountCommand, shellWord } from '#dist/nfs/server/mount-command.js';
-import { failed, runCli, startCli, succeeded, tempDir } from '../../helpers/cli.ts';
+import { CLI, failed, runCli, start, startCli, succeeded, tempDir } from '../../helpers/cli.ts';
 import { FREE_PORTS, startServer } from './fixture.ts';
 
 const serveCli = (t, directory, ...args) =>
@@ -128,7 +128,9 @@ test('it serves RoCE beside TCP, names a transport that it cannot open, and fail
   assert.equal(succeeded(await runCli(['nfs', 'cat', url, '--mount-port', String(mountPort)])), 'over RoCE');
   await both.close();
 
-  const holder = createSocket('udp4').bind(4791, address);
+  // The first address's engine takes a moment to leave.
+  free.address = '127.83.0.2';
+  const holder = createSocket('udp4').bind(4791, free.address);
   t.after(() => holder.close());
   await once(holder, 'listening');
   await assert.rejects(serve(directory, { ...free, transport: 'roce' }), { code: 'RDMA_ADDRESS_IN_USE' });
@@ -138,4 +140,14 @@ test('it serves RoCE beside TCP, names a transport that it cannot open, and fail
     ['tcp'],
   );
   assert.match(tcpOnly.info.notes[0], /^Not serving over RoCE: .*4791/);
+});
+
+test('it outlives the reader of its log', async (t) => {
+  const directory = tempDir(t);
+  const command = [process.execPath, CLI, 'nfs', 'serve', directory, ...FREE_PORTS, '--state-dir', tempDir(t)];
+  const server = start(t, ['bash', '-c', 'exec 2> >(true); wait $!; exec "$@"', 'bash', ...command]);
+  const [, port, mountPort] = await server.waitForLine(/,port=(\d+),mountport=(\d+)/);
+  const url = `nfs://127.0.0.1:${port}${directory}`;
+  succeeded(await runCli(['nfs', 'ls', url, '--transport', 'tcp', '--mount-port', mountPort]));
+  succeeded(await server.stop());
 });
