@@ -41,7 +41,8 @@ for (let i = 0; i < LARGE_MEBIBYTES; i++) await appendFile(join(folder, 'large.b
 // RoCE's UDP port is fixed, so each server needs an address of its own. Loopback has millions.
 const address = `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(1, 255)}`;
 const freePorts = { port: 0, tcpPort: 0, mountPort: 0 };
-const server = await serve(folder, { transport: 'roce', address, ...freePorts, stateDir, rootSquash: false });
+// Nobody shares that address, so the engine can run in this process, which is fastest.
+const server = await serve(folder, { engine: 'inline', address, ...freePorts, stateDir, rootSquash: false });
 const { transports, directory, mountPort } = server.info;
 const url = `nfs://${address}:${transports[0].port}${pathToFileURL(directory).pathname}`;
 console.log(`Serving ${url} with NFS over RDMA (RoCEv2).`);
