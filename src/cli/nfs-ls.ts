@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { splitPath } from '../nfs/client/bytes-path.js';
 import { attempt } from '../nfs/client/errors.js';
-import { type ListedFile, listFiles } from '../nfs/client/listing.js';
+import { deniedEntry, type ListedFile, listFiles, listNames } from '../nfs/client/listing.js';
 import { inParallel } from '../nfs/client/parallel.js';
 import { isDirectory, locate } from '../nfs/client/resolve.js';
 import type { Session } from '../nfs/client/session.js';
@@ -28,24 +28,47 @@ interface Listed extends ListedFile {
 
 export function define(command: Command): void {
   command.argument('<url>', URL_HELP).option('-l, --long', 'show modes, owners, sizes, times and link targets');
-  addClientOptions(command).action(async (url: string, flags: ClientFlags & { long?: boolean }) => {
-    const withTargets = Boolean(flags.long || flags.json);
-    const files = await withSession(url, flags, (session) => attempt('list', url, () => list(session, withTargets)));
-    const lines = flags.long ? longLines(files) : files.map(({ name }) => name.toString());
-    printResult(flags.json, { entries: flags.json ? files.map(toJson) : [] }, lines.map(printable).join('\n'));
-  });
+  addClientOptions(command).action((url: string, flags: ClientFlags & { long?: boolean }) =>
+    withSession(url, flags, (session) =>
+      attempt('list', url, () => (flags.long || flags.json ? printDetails(session, flags.json) : printNames(session))),
+    ),
+  );
   addExample(command, 'verbline nfs ls -l nfs://10.0.0.2/export');
 }
 
-async function list({ nfs, root, path }: Session, withTargets: boolean): Promise<Listed[]> {
+async function locateListed({ nfs, root, path }: Session): Promise<Listed> {
   const { file } = await locate(nfs, root, path, true);
-  if (!isDirectory(file)) return [{ ...file, name: splitPath(path).at(-1) ?? root.path }];
-  const files: Listed[] = await listFiles(nfs, file.handle);
-  const links = withTargets ? files.filter(({ attributes }) => attributes.type === FileType.LNK) : [];
+  return { ...file, name: splitPath(path).at(-1) ?? root.path };
+}
+
+/** Names alone spare the server a lookup of each entry. */
+async function printNames(session: Session): Promise<void> {
+  const top = await locateListed(session);
+  const names = isDirectory(top) ? await listNames(session.nfs, top.handle) : [top.name];
+  printResult(false, {}, names.map((name) => printable(name.toString())).join('\n'));
+}
+
+/** As ls does, it prints what it can before it fails on an entry that is denied. */
+async function printDetails(session: Session, json: boolean | undefined): Promise<void> {
+  const { nfs } = session;
+  const top = await locateListed(session);
+  const denied: Buffer[] = [];
+  const files: Listed[] = isDirectory(top) ? await listFiles(nfs, top.handle, (name) => denied.push(name)) : [top];
+  const links = files.filter(({ attributes }) => attributes.type === FileType.LNK);
   await inParallel(links, READLINKS_IN_FLIGHT, async (link) => {
     link.target = await nfs.readlink(link.handle);
   });
-  return files;
+  const deniedNames = denied.sort(Buffer.compare).map(String);
+  if (json) {
+    printResult(true, { entries: [...files.map(toJson), ...deniedNames.map((name) => ({ name }))] }, '');
+  } else {
+    const lines = [...longLines(files), ...deniedNames.map((name) => `?????????? ${name}`)];
+    printResult(false, {}, lines.map(printable).join('\n'));
+  }
+  if (denied.length === 0) return;
+  // Exiting at once would cut a long listing short.
+  await new Promise((flushed) => process.stdout.write('', flushed));
+  throw deniedEntry(denied[0]!);
 }
 
 function modifiedAt({ attributes: { mtime } }: Listed): string {

@@ -142,7 +142,7 @@ class Client implements Omit<NfsClient, 'readFile' | 'readdir' | 'readlink'> {
     return this.#on('readdir', path, options, async (nfs, folder) => {
       if (!isDirectory(folder)) throw new Refusal('ENOTDIR');
       if (!withFileTypes) {
-        return (await listNames(nfs, folder.handle)).sort(Buffer.compare).map((name) => decoded(name, encoding));
+        return (await listNames(nfs, folder.handle)).map((name) => decoded(name, encoding));
       }
       const files = await listFiles(nfs, folder.handle);
       return files.map(({ name, attributes }) => toDirent(decoded(name, encoding), attributes));

@@ -1,6 +1,7 @@
+import { errorCode } from '../../errors.js';
 import { type Handle, VERIFIER_BYTES } from '../protocol/index.js';
 import { isDot, isDotDot, isPlainName } from './bytes-path.js';
-import { badReply, unless } from './errors.js';
+import { badReply, Refusal, unless } from './errors.js';
 import { inParallel } from './parallel.js';
 import type { ListingPage, ListingPosition, Procedures, RemoteFile } from './procedures.js';
 
@@ -31,28 +32,51 @@ async function* pages(nfs: Procedures, directory: Handle, wantPlus: boolean): As
   }
 }
 
+/** Sorted. */
 export async function listNames(nfs: Procedures, directory: Handle): Promise<Buffer[]> {
   const names: Buffer[] = [];
   for await (const page of pages(nfs, directory, false)) for (const { name } of page) names.push(name);
-  return names;
+  return names.sort(Buffer.compare);
+}
+
+/** Is told of a name that the server lists, but will not look up. */
+type OnDenied = (name: Buffer) => void;
+
+export function deniedEntry(name: Buffer): Refusal {
+  return new Refusal('EACCES', {
+    reason: `the server denies access to its entry ${JSON.stringify(name.toString())}`,
+    nextStep: 'Check that this user may search the folder, and that no other file system is mounted on that entry.',
+  });
+}
+
+function refuseListing(name: Buffer): never {
+  throw deniedEntry(name);
 }
 
 /** Leaves out an entry that vanishes before its attributes can be had. */
-export async function* eachFile(nfs: Procedures, directory: Handle): AsyncGenerator<ListedFile> {
+export async function* eachFile(
+  nfs: Procedures,
+  directory: Handle,
+  onDenied: OnDenied = refuseListing,
+): AsyncGenerator<ListedFile> {
   for await (const page of pages(nfs, directory, true)) {
     const files: ListedFile[] = [];
     await inParallel(page, LOOKUPS_IN_FLIGHT, async (entry) => {
       const { name } = entry;
-      const file = await nfs.complete({ directory, name }, entry).catch(unless('ENOENT'));
-      if (file) files.push({ ...file, name });
+      try {
+        files.push({ ...(await nfs.complete({ directory, name }, entry)), name });
+      } catch (error) {
+        if (errorCode(error) === 'EACCES') onDenied(name);
+        else if (errorCode(error) !== 'ENOENT') throw error;
+      }
     });
     yield* files;
   }
 }
 
 /** Sorted by name. */
-export async function listFiles(nfs: Procedures, directory: Handle): Promise<ListedFile[]> {
+export async function listFiles(nfs: Procedures, directory: Handle, onDenied?: OnDenied): Promise<ListedFile[]> {
   const files: ListedFile[] = [];
-  for await (const file of eachFile(nfs, directory)) files.push(file);
+  for await (const file of eachFile(nfs, directory, onDenied)) files.push(file);
   return files.sort((a, b) => a.name.compare(b.name));
 }

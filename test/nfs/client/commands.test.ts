@@ -4,6 +4,7 @@ import { randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
+import { serve } from 'verbline/nfs';
 import { progressLine } from '#dist/cli/progress.js';
 import { CLI, failed, run, runCli, startCli, succeeded, tempDir } from '../../helpers/cli.ts';
 import { drafts, startServer, until } from './fixture.ts';
@@ -185,6 +186,24 @@ test('ls and cat take escapes, and show no control character', async () => {
   assert.equal(JSON.parse(succeeded(await nfs(['cat', `${url}/small`, '--json']))).base64, btoa('text'));
 });
 
+test('an entry that is listed but denied is shown, and named as the cause', async (t) => {
+  const [folder, stateDir] = [tempDir(t), tempDir(t)];
+  fs.mkdirSync(join(folder, 'unsearchable/entry'), { recursive: true });
+  await using squashing = await serve(folder, { transport: 'tcp', tcpPort: 0, mountPort: 0, stateDir });
+  const { transports, mountPort } = squashing.info;
+  const url = `nfs://127.0.0.1:${transports[0].port}${folder}/unsearchable`;
+  const overTcp = (...args) => runCli(['nfs', ...args, '--transport', 'tcp', '--mount-port', String(mountPort)]);
+  fs.chmodSync(join(folder, 'unsearchable'), 0o444);
+  const [names, json, copy] = await Promise.all([
+    overTcp('ls', url),
+    overTcp('ls', url, '--json'),
+    overTcp('cp', '-r', url, tempDir(t)),
+  ]).finally(() => fs.chmodSync(join(folder, 'unsearchable'), 0o755));
+  assert.equal(succeeded(names), 'entry\n');
+  assert.deepEqual(JSON.parse(json.stdout), { entries: [{ name: 'entry' }] });
+  for (const result of [json, copy]) failed(result, 1, /denies access to its entry "entry"/);
+});
+
 test('each common failure gives its cause and a next step', async (t) => {
   const { folder, url } = newFolder();
   const local = tempDir(t);
@@ -198,7 +217,7 @@ test('each common failure gives its cause and a next step', async (t) => {
     [['cat', url], 1, /EISDIR/],
     [['cp', url, local], 1, /it is a folder.*\nAdd -r/],
   ];
-  for (const [args, status, message] of cases) failed(await nfs(args), status, message);
+  await Promise.all(cases.map(async ([args, status, message]) => failed(await nfs(args), status, message)));
 
   const limited = ['sh', '-c', 'ulimit -f 2048; exec "$@"', 'sh', process.execPath, CLI];
   failed(await run([...limited, 'nfs', 'cp', `${url}/file`, local, ...server.flags('roce')]), 1, /file: .*EFBIG/);
