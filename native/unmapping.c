@@ -70,6 +70,21 @@ UNSANITIZED HOOK(void *, mmap, void *address, size_t length, int protection, int
 EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int fd, off64_t offset)
     __attribute__((alias("mmap")));
 
+// UCX may overwrite the start of the hooks above with a jump to its own, which then make their calls this way.
+UNSANITIZED HOOK(long, syscall, long number, ...) {
+  long word[6];
+  va_list rest;
+  va_start(rest, number);
+  for (int index = 0; index < 6; index++) word[index] = va_arg(rest, long);
+  va_end(rest);
+  if (number == SYS_munmap || (number == SYS_mmap && word[3] & MAP_FIXED)) report((uintptr_t)word[0], (size_t)word[1]);
+  int saved = errno;
+  long result = NEXT(syscall)(number, word[0], word[1], word[2], word[3], word[4], word[5]);
+  if (number != SYS_mmap || result != -1 || word[3] & MAP_ANONYMOUS || kind_at((int)word[4]) != UVERBS) return result;
+  errno = saved;
+  return (long)map_ring((void *)word[0], (size_t)word[1], (int)word[2], (int)word[3], (int)word[4], word[5]);
+}
+
 // Only afterwards is it known whether the pages moved.
 HOOK(void *, mremap, void *address, size_t old_length, size_t new_length, int flags, ...) {
   va_list rest;
