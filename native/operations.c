@@ -9,7 +9,7 @@ FIRST_VERSION(dlopen);
 FIRST_VERSION(dlsym);
 FIRST_VERSION(dlclose);
 
-enum { POLLS_BETWEEN_CHECKS = 1024, MAX_NESTED_POLLS = 8, MAX_INLINE_BYTES = 1024 };
+enum { POLLS_BEFORE_YIELDING = 4, POLLS_BETWEEN_CHECKS = 1024, MAX_NESTED_POLLS = 8, MAX_INLINE_BYTES = 1024 };
 
 // Every context of ours has the same provider, rxe.
 static struct {
@@ -26,17 +26,21 @@ static bool engine_is_gone(const struct context *context) {
   return syscall(SYS_ppoll, &watch, 1, &(struct timespec){0}, NULL, 0) > 0 && watch.revents & POLLHUP;
 }
 
-// The engine may need this very core to fill the queue. Returns false if it never will.
+// Since this thread last found a completion.
+static THREAD_LOCAL unsigned empty_polls;
+
+// The engine may need this very core to fill the queue. Returns false if it never will. A program that waits for events
+// polls only a few times in vain, and on a busy machine each yield would cost it a time slice.
 static bool give_way(const struct extended_cq *cq) {
-  static THREAD_LOCAL unsigned empty_polls;
   static _Atomic bool gone;
   if (++empty_polls % POLLS_BETWEEN_CHECKS == 0 && engine_is_gone(cq->context)) gone = true;
-  sched_yield();
+  if (empty_polls > POLLS_BEFORE_YIELDING) sched_yield();
   return !gone;
 }
 
 static int poll_cq(void *cq, int count, void *completions) {
   int found = provider.poll_cq(cq, count, completions);
+  if (found > 0) empty_polls = 0;
   return found != 0 || give_way(cq) ? found : (errno = EIO, -EIO);
 }
 
@@ -73,6 +77,7 @@ static void note_ended(struct extended_cq *cq) {
 static int start_poll(struct extended_cq *cq, void *attributes) {
   take_ended(cq);
   int result = provider.start_poll(cq, attributes);
+  if (result == 0) empty_polls = 0;
   return result != ENOENT || give_way(cq) ? result : (errno = EIO);
 }
 
