@@ -21,11 +21,12 @@ function ratioRow({ of: { work, peer: peerName, unit, target }, ours, peer }: Ou
   const spread = (values: number[]) =>
     `${show(median(values))} ${unit} (${show(Math.min(...values))}–${show(Math.max(...values))})`;
   const ratio = median(ours) / median(peer);
-  const goal =
-    'atLeast' in target
-      ? `at least ${target.atLeast}×: ${verdict(ratio >= target.atLeast)}`
-      : `at most ${target.atMost}×: ${verdict(ratio <= target.atMost)}`;
-  return [work, spread(ours), peerName, spread(peer), `${show(ratio)}×`, goal];
+  const goal = (): string => {
+    if ('atLeast' in target) return `at least ${target.atLeast}×: ${verdict(ratio >= target.atLeast)}`;
+    if ('atMost' in target) return `at most ${target.atMost}×: ${verdict(ratio <= target.atMost)}`;
+    return `at most ${target.ownAtMost} ${unit}: ${verdict(median(ours) <= target.ownAtMost)}`;
+  };
+  return [work, spread(ours), peerName, spread(peer), `${show(ratio)}×`, goal()];
 }
 
 function costRows({ of, costs }: Outcome): string[][] {

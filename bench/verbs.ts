@@ -6,7 +6,9 @@ import { waitForTcpPort } from './processes.js';
 const UCX_PORT = 13337;
 const needs = { ucx_perftest: 'ucx-utils' };
 
-async function verblineBench(...args: string[]): Promise<{ bytesPerSecond: number; latencyMicros: { p50: number } }> {
+export async function verblineBench(
+  ...args: string[]
+): Promise<{ bytesPerSecond: number; latencyMicros: { p50: number } }> {
   return JSON.parse(succeeded(await runCli(['bench', ...args, '--seconds', '2', '--json'])));
 }
 
