@@ -25,7 +25,6 @@ export const EventType = {
 /** An event's status for an errno. */
 export const statusOf = (errno: Errno): number => -constants.errno[errno];
 
-export const UDP_QUEUE_KEY = 0x0123_4567;
 export const PARTITION_KEY = 0xffff;
 export const HOP_LIMIT = 64;
 /** `IBV_RATE_10_GBPS`, as the port reports. */

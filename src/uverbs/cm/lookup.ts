@@ -1,14 +1,13 @@
 // The UDP port space, where "connecting" only asks which UD QP serves a port.
 import type { Lookup, LookupAnswer } from '../../engine/transport.js';
 import { VerblineError } from '../../errors.js';
-import { LookupStatus } from '../../wire/cm.js';
+import { LookupStatus, UDP_QUEUE_KEY } from '../../wire/cm.js';
 import {
   addressHandleTo,
   type ConnectionParameters,
   DATAGRAM_PARAMETERS,
   EventType,
   statusOf,
-  UDP_QUEUE_KEY,
   withLength,
 } from './abi.js';
 import type { CmId } from './cm-id.js';

@@ -1,6 +1,7 @@
 // On RoCE a join only tells the program how to address the group. Attaching a QP is what brings its packets.
+import { UDP_QUEUE_KEY } from '../../wire/cm.js';
 import { CommandError } from '../command-error.js';
-import { addressHandleTo, DATAGRAM_PARAMETERS, EventType, UDP_QUEUE_KEY } from './abi.js';
+import { addressHandleTo, DATAGRAM_PARAMETERS, EventType } from './abi.js';
 import type { CmId } from './cm-id.js';
 import type { SocketAddress } from './socket-address.js';
 

@@ -1,12 +1,12 @@
 // What librdmacm asks about an id: its addresses, its path, and the attributes for its QP.
 import { Access, QpState } from '../../engine/rings/layout.js';
 import { PATH_MTUS, type PathMtu } from '../../verbs/queue-pair.js';
-import { encodeGid } from '../../wire/cm.js';
+import { encodeGid, UDP_QUEUE_KEY } from '../../wire/cm.js';
 import { IpAddress } from '../../wire/ip-address.js';
 import { CommandError } from '../command-error.js';
 import { DEVICE, guidBytes } from '../device-tree.js';
 import { struct } from '../struct.js';
-import { ADDRESS_HANDLE, addressHandleTo, HOP_LIMIT, PARTITION_KEY, RATE_CODE, UDP_QUEUE_KEY } from './abi.js';
+import { ADDRESS_HANDLE, addressHandleTo, HOP_LIMIT, PARTITION_KEY, RATE_CODE } from './abi.js';
 import type { CmId } from './cm-id.js';
 import { Connection } from './connection.js';
 import { encodeSocketAddress, Family, type SocketAddress } from './socket-address.js';
