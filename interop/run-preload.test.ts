@@ -54,7 +54,8 @@ for (const sanitizer of ['address,undefined', 'thread']) {
     const flags = [`-fsanitize=${sanitizer}`, '-fno-sanitize-recover=all'];
 
     test('a program built so needs no settings', async () => {
-      passed(await host.run([await host.compile('process.c', ...flags), 'threads']));
+      const program = await host.compile('process.c', ...flags);
+      for (const name of ['threads', 'signals']) passed(await host.run([program, name]));
     });
 
     test('the preload library built so is clean', async () => {

@@ -134,6 +134,8 @@ int ask_engine(const struct request *request, struct reply *reply) {
   int saved = errno;
   uint64_t all = UINT64_MAX, before;
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof all);
+  // TSan puts a handler off until the next call that it intercepts, which must not be the one that takes the lock.
+  sigprocmask(SIG_BLOCK, NULL, NULL);
   pthread_mutex_lock(&lock);
   int result = exchange(request, reply);
   if (result < 0) saved = errno;
