@@ -152,6 +152,20 @@ test('a visitor of another version, or one that talks nonsense, is refused alone
   await device.createProtectionDomain();
 });
 
+test('a command or an error too long for the control socket fails that call alone', async (t) => {
+  const address = await freeAddress();
+  const { device, qp } = await side(t, { device: { address } });
+  const privateData = Buffer.alloc(100_000);
+  await refuses(() => device.connect(qp, { address, port: 1, privateData }), 'INVALID_ARGUMENT', /connect/);
+  // Quoted once more in the error, it doubles.
+  await refuses(() => qp.modify({ state: '"'.repeat(30_000) }), 'INVALID_ARGUMENT', /modifyQueuePair/);
+  await refuses(() => qp.modify({ state: '"'.repeat(8000) }), 'INVALID_ARGUMENT', /state is/);
+  const stranger = new ControlSocket(connectTo(controlSocketName(address)));
+  stranger.send(greeting('x'.repeat(65_520), ''));
+  await eventually(() => stranger.isClosed);
+  await device.createProtectionDomain();
+});
+
 test('nfs serve runs the engine itself, and lets later programs join it', async (t) => {
   const address = await freeAddress();
   const ports = ['--port', '0', '--tcp-port', '0', '--mount-port', '0', '--state-dir', tempDir(t)];

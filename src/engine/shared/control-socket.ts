@@ -79,8 +79,9 @@ export class ControlSocket {
     } catch (error) {
       // Too many descriptors in flight is only a full socket. That the peer has gone, the reading side will see.
       if (errorCode(error) === 'EPIPE' || errorCode(error) === 'ECONNRESET') return true;
-      if ((error as NodeJS.ErrnoException).errno === -ETOOMANYREFS) return false;
-      throw error;
+      // Any other failure would leave a gap in the conversation, and a throw would end an engine that others use.
+      if ((error as NodeJS.ErrnoException).errno !== -ETOOMANYREFS) this.close();
+      return false;
     }
   }
 }

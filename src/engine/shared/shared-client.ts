@@ -1,12 +1,12 @@
 import { closeSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { markAsUntransferable } from 'node:worker_threads';
-import { VerblineError } from '../../errors.js';
+import { invalidArgument, VerblineError } from '../../errors.js';
 import type { LinkOptions } from '../../link/open-link.js';
 import { mapSharedMemory, type StableMemory } from '../../os/memory.js';
 import { addressOf } from '../../os/native.js';
 import { yieldProcessor } from '../../os/readiness.js';
-import type { Message } from '../../os/unix-socket.js';
+import { MAX_MESSAGE_BYTES, type Message } from '../../os/unix-socket.js';
 import { closedError } from '../../verbs/explanations.js';
 import type { DeviceInfo } from '../../verbs/index.js';
 import type { Context, RegionCommand } from '../context.js';
@@ -38,6 +38,8 @@ type Result<Name extends keyof SharedCommands> = Awaited<ReturnType<SharedComman
 
 /** A caller that only polls reads the socket this often, to learn of the engine's death. */
 const POLLS_BETWEEN_READS = 256;
+/** No right command comes near it, and an error that quotes the whole of one still fits a message. */
+const MAX_COMMAND_BYTES = MAX_MESSAGE_BYTES / 4;
 
 /** A Node program's way to the shared engine. */
 export class SharedClient implements EngineClient {
@@ -143,8 +145,13 @@ export class SharedClient implements EngineClient {
     return new Promise((resolve, reject) => {
       if (this.ended !== undefined) throw this.ended;
       // As an object, so that an argument left undefined does not arrive as null.
-      this.socket.send(encodeJson({ name, args: { ...args, length: args.length } }));
+      const command = encodeJson({ name, args: { ...args, length: args.length } });
+      if (command.length > MAX_COMMAND_BYTES) {
+        const problem = `The arguments of ${name} take ${command.length} bytes, but the limit is ${MAX_COMMAND_BYTES}.`;
+        throw invalidArgument('options', problem, 'Shorten the private data or the text among them.');
+      }
       this.calls.push({ resolve: resolve as (result: unknown) => void, reject });
+      this.socket.send(command);
     });
   }
 
