@@ -174,6 +174,8 @@ export class Driver {
     if (now - this.lastActiveMs < SPIN_MS || idleMs < SPIN_MS) {
       if (giveWay() || idleMs <= 0) return this.wake();
     }
+    // An earlier turn of the slice may have asked for another pass, and until that has run `wake` does nothing.
+    if (this.immediate !== undefined) return;
     guests?.setAsleep(true);
     if (guests?.collectDoorbells()) return this.wake();
     this.adapter.transport.watch(this.wake);
