@@ -11,6 +11,8 @@ const FIRST_QP_NUMBER = 16;
 const QP_NUMBERS = 0xff_ffff - FIRST_QP_NUMBER;
 /** Timers wait for the link to be drained, since the answer may lie there; a flood delays them only this many turns. */
 const MAX_TURNS_WITHOUT_TIMERS = 256;
+/** A QP that a full link refused tries again after this, since the link may drain with no sign. */
+const RETRY_REFUSED_MS = 1;
 
 /** The software adapter. It does no I/O of its own and reads no clock: a driver sets `alarms.now` and gives it turns. */
 export class Adapter {
@@ -86,6 +88,7 @@ export class Adapter {
 
   /** Milliseconds until it needs a turn though nothing arrives. */
   idleMs(): number {
-    return Math.min(this.alarms.nextDueMs - this.alarms.now, this.transport.idleMs());
+    const retryMs = this.firstReady === undefined ? Number.POSITIVE_INFINITY : RETRY_REFUSED_MS;
+    return Math.min(this.alarms.nextDueMs - this.alarms.now, this.transport.idleMs(), retryMs);
   }
 }

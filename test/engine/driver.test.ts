@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { openInlineEngine } from '#dist/devices.js';
 import { Driver } from '#dist/engine/driver.js';
-import { eventually } from '../verbs/helpers.ts';
+import { IpAddress } from '#dist/wire/ip-address.js';
+import { eventually, side } from '../verbs/helpers.ts';
 
 // A guest clears its own `asleep` word as it rings, and only a wake that finds the engine asleep has it set again.
 test('the engine tells its guests that it sleeps only when no turn is on its way', async (t) => {
@@ -23,4 +25,17 @@ test('the engine tells its guests that it sleeps only when no turn is on its way
   await eventually(() => isAsleep);
   await sleep(10);
   assert.equal(turnsAsleep, 0);
+});
+
+test('a QP that the link refused gets another turn, though the link has drained and nothing arrives', async (t) => {
+  const { device, domain, qp, cq } = await side(t, { device: { engine: 'inline' }, queuePair: { type: 'UD' } });
+  const { address } = device.info;
+  const { engine } = await openInlineEngine(IpAddress.parse(address), {});
+  t.after(() => engine.detach());
+  const full = t.mock.method(engine.driver.adapter.transport.link, 'reserve', () => undefined);
+  qp.postSend({ opcode: 'send', to: { addressHandle: await domain.createAddressHandle(address), qpNumber: 5 } });
+  await sleep(20);
+  full.mock.restore();
+  await cq.wait({ signal: AbortSignal.timeout(5000) });
+  assert.equal(cq.poll().status, 'SUCCESS');
 });
