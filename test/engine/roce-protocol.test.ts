@@ -50,6 +50,18 @@ test('the packet that fills the window asks for an ACK, and a NAK resends from i
   );
 });
 
+test('a request that counted on the ACK of the next asks for its own when that one cannot be sent', async (t) => {
+  const { ours, send, expect } = await scriptedPeer(t, { timeout: 0 });
+  const memory = new Uint8Array(64);
+  const region = await ours.domain.register(memory);
+  for (const id of [1, 2]) ours.qp.postSend({ opcode: 'send', id });
+  ours.qp.postSend({ opcode: 'send', id: 3, segments: [{ region }] });
+  structuredClone(memory.buffer, { transfer: [memory.buffer] });
+  assert.equal((await expect(3)).at(-1).ackRequest, true);
+  send({ opcode: Opcode.ACKNOWLEDGE, psn: 101 });
+  assert.deepEqual(await ours.outcomes(3), ['1 SUCCESS', '2 SUCCESS', '3 LOC_PROT_ERR']);
+});
+
 test('an ACK never completes a read; the rest is asked for, and may start with a Middle', async (t) => {
   const { ours, send, expect } = await scriptedPeer(t, { timeout: 0 });
   const data = pattern(2500);

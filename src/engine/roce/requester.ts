@@ -71,7 +71,8 @@ export class Requester {
       if (work === undefined || !(work.started || this.start(work, this.cursor))) return false;
       if (work.status !== Status.SUCCESS) {
         this.retire();
-        return false;
+        // The request before it may have counted on its ACK.
+        return this.qp.state !== QpState.ERR && this.sinceAckRequest > 0 && !this.probe();
       }
       if (this.next < work.endSequence) {
         const outcome = work.isAnswered ? this.requestAnswer(work) : this.sendData(work);
@@ -99,9 +100,13 @@ export class Requester {
     }
   }
 
-  probe(): void {
-    if (sendProbe(this.writer, this.path, (this.acked - 1) & MASK_24) === Outcome.SENT) this.counters.probesSent++;
+  /** Returns false if the link is full. */
+  probe(): boolean {
+    if (sendProbe(this.writer, this.path, (this.acked - 1) & MASK_24) !== Outcome.SENT) return false;
+    this.counters.probesSent++;
     this.probedEnd = this.sentEnd;
+    this.sinceAckRequest = 0;
+    return true;
   }
 
   stop(): void {
