@@ -166,6 +166,18 @@ test('a command or an error too long for the control socket fails that call alon
   await device.createProtectionDomain();
 });
 
+test('a connect that is aborted as its engine dies leaves no unhandled rejection', async (t) => {
+  const address = await freeAddress();
+  const { device, qp } = await side(t, { device: { address, faults: 'drop=1' } });
+  const controller = new AbortController();
+  const connecting = device.connect(qp, { address, port: 1, signal: controller.signal });
+  await device.counters();
+  process.kill(enginesOn(address)[0], 'SIGKILL');
+  controller.abort();
+  await assert.rejects(connecting, { name: 'AbortError' });
+  await new Promise(setImmediate);
+});
+
 test('nfs serve runs the engine itself, and lets later programs join it', async (t) => {
   const address = await freeAddress();
   const ports = ['--port', '0', '--tcp-port', '0', '--mount-port', '0', '--state-dir', tempDir(t)];
