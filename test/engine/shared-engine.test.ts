@@ -178,6 +178,23 @@ test('a connect that is aborted as its engine dies leaves no unhandled rejection
   await new Promise(setImmediate);
 });
 
+test('a completion handler that the engine keeps busy lets the event loop run', async (t) => {
+  const address = await freeAddress();
+  const { qp, cq } = await side(t, { device: { address }, completions: 64 });
+  await bringUp(qp, address, qp.number);
+  const post = () => qp.postSend({ opcode: 'write', remote: { address: 0n, remoteKey: 0 } });
+  let [handled, longestRun, run] = [0, 0, 0];
+  cq.onCompletion(() => {
+    if (run++ === 0) setImmediate(() => (run = 0));
+    longestRun = Math.max(longestRun, run);
+    if (++handled <= 400) post();
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+  });
+  for (let count = 0; count < 32; count++) post();
+  await eventually(() => handled === 432);
+  assert.ok(longestRun <= 128, `${longestRun} completions in one pass`);
+});
+
 test('nfs serve runs the engine itself, and lets later programs join it', async (t) => {
   const address = await freeAddress();
   const ports = ['--port', '0', '--tcp-port', '0', '--mount-port', '0', '--state-dir', tempDir(t)];

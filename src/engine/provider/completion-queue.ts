@@ -112,11 +112,13 @@ export class ProviderCompletionQueue extends EngineResource implements Completio
   }
 
   private readonly deliver = (): void => {
-    while (this.handler !== undefined) {
+    for (let left = this.capacity; this.handler !== undefined; left--) {
       if (this.isEmpty()) {
         this.arm(Armed.ANY);
         if (this.isEmpty()) return;
       }
+      // An engine in another process can refill the ring for ever, and timers and signals must have their turn.
+      if (left === 0) return void setImmediate(this.deliver);
       try {
         this.handler(this.take());
       } catch (error) {
