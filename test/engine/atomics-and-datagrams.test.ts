@@ -30,6 +30,8 @@ test('a duplicate atomic gets its saved result, and is not carried out again', a
 
   await ours.qp.modify({ state: 'ERR' });
   assert.deepEqual(await add(101), [Opcode.ATOMIC_ACKNOWLEDGE, 101, 5]);
+  await ours.qp.close();
+  assert.deepEqual(await add(101), [Opcode.ATOMIC_ACKNOWLEDGE, 101, 5]);
   assert.deepEqual(ours.bytes.subarray(0, 8), Buffer.alloc(8, 1));
 });
 

@@ -245,8 +245,11 @@ export class Responder implements Refuser {
   private answerWhileHalted(distance: number, headers: RoceHeaders): void {
     if (distance < 0) this.counters.duplicateRequests++;
     if (distance > 0 || !headers.ackRequest) return;
-    if (distance < 0 && this.fatalSyndrome === NONE && headers.traits & (ATOMIC | ATOMIC_WRITE))
-      return this.repeatAtomic(headers);
+    if (distance < 0 && this.fatalSyndrome === NONE && headers.traits & (ATOMIC | ATOMIC_WRITE)) {
+      this.repeatAtomic(headers);
+      // A destroyed QP gets no more turns.
+      return void this.reads.transmit();
+    }
     this.owed =
       this.fatalSyndrome !== NONE ? this.fatalSyndrome : distance < 0 && !(headers.traits & READ) ? Syndrome.ACK : NONE;
     if (this.owed !== NONE) this.sendOwed();
