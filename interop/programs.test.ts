@@ -1,10 +1,11 @@
 // Debian's RDMA programs under `run`, as nobody. docs/programs.md lists the same command lines.
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, test } from 'node:test';
-import { ROOT, start, succeeded } from '../test/helpers/cli.ts';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { failed, ROOT, start, succeeded } from '../test/helpers/cli.ts';
 import { asUser } from './harness.ts';
 import { assertNothingExplained, createPlacements, onceListening, type Pair, runPair } from './programs/pair.ts';
 
@@ -118,4 +119,58 @@ test('rping, with process_vm_readv and process_vm_writev refused', async (t) => 
   assert.match(succeeded(await onceListening(() => rping('-c'), server)), PAIRS.rping.proof);
   assert.match(readFileSync(`/proc/${host.enginePid(address)}/status`, 'utf8'), /^NoNewPrivs:\s+1$.*^Seccomp:\s+2$/ms);
   assert.match(succeeded(await server.exited), PAIRS.rping.serverProof);
+});
+
+test('as on Linux, a loopback address of either family leads to the device', async (t) => {
+  const { server: byDefault } = placements['one address'];
+  const { server: onCable } = placements['two hosts'];
+  for (const side of [
+    { ...byDefault, address: '::1' },
+    { ...onCable, address: '127.0.0.1' },
+  ]) {
+    await runPair(t, { server: side, client: side }, { ...PAIRS.rping, server: `${RPING} -s -a ADDRESS` });
+  }
+});
+
+test('a device on loopback says how to reach another host', async () => {
+  const [{ host }, { address }] = Object.values(placements['two hosts']);
+  failed(await host.run(['rping', '-c', '-a', address]), 255, /ADDR_ERROR.*127\.0\.0\.1.*cannot reach.*--address/);
+});
+
+test('an address whose interface has no carrier is refused', async () => {
+  const { host } = placements['one address'].server;
+  for (const words of ['link add loose type veth', 'address add 10.79.0.1/24 dev loose', 'link set loose up']) {
+    execFileSync('ip', ['-n', host.name, ...words.split(' ')]);
+  }
+  failed(
+    await host.run(['true'], { flags: ['--address', '10.79.0.1'] }),
+    125,
+    /10\.79\.0\.1 is down, or has no carrier/,
+  );
+});
+
+test('a program that is killed in the middle of a call is not blamed for it', async (t) => {
+  const { host } = placements['one address'].server;
+  const script = `
+import os
+device = os.open('/dev/infiniband/rdma_cm', os.O_RDWR)
+print(os.getpid(), flush=True)
+os.read(os.open('go', os.O_RDONLY), 1)
+os.write(device, bytes(32))`;
+  execFileSync('mkfifo', ['-m', '666', join(host.folder, 'go')]);
+  const address = '127.0.0.8';
+  const program = host.start(t, ['/usr/bin/python3', '-c', script], { flags: ['--address', address] });
+  const [pid] = await program.waitForLine(/^\d+$/);
+  const engine = host.enginePid(address);
+  // While the engine is stopped, the command waits in its socket.
+  process.kill(engine, 'SIGSTOP');
+  try {
+    writeFileSync(join(host.folder, 'go'), 'x');
+    await sleep(300);
+    process.kill(Number(pid), 'SIGKILL');
+    await sleep(300);
+  } finally {
+    process.kill(engine, 'SIGCONT');
+  }
+  assertNothingExplained(await program.exited);
 });

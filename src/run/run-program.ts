@@ -87,6 +87,13 @@ export async function runProgram(
   try {
     link = await EngineLink.open(address, tree, socketBuffer, listener);
     const info = await link.start({ faults, socketBuffer, pcap: options.pcap && resolve(options.pcap) });
+    if (info.ports[0]!.state === 'DOWN') {
+      throw new VerblineError('RDMA_NO_ROUTE', {
+        problem: `The interface that has ${info.address} is down, or has no carrier.`,
+        nextStep: 'See `ip address`. Both ends of a veth pair must be up.',
+        facts: { localAddress: info.address },
+      });
+    }
     writeTree(tree, info);
     const unreachable = whyUnreachable(command[0]!);
     if (unreachable !== undefined) listener.onWarning(unreachable);

@@ -42,7 +42,9 @@ export class Program {
 
   private refuse(name: string, error: unknown): Reply {
     const { errno, explanation } = asCommandError(error);
-    if (explanation !== undefined) this.run.explain(`${name} failed with ${errno}. ${explanation}`);
+    // A process that was killed in the middle of a call did nothing wrong.
+    if (explanation !== undefined && !this.memory.memory.hasEnded)
+      this.run.explain(`${name} failed with ${errno}. ${explanation}`);
     return { result: -constants.errno[errno] };
   }
 

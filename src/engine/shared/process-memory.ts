@@ -6,11 +6,13 @@ import { addressOf, lazy } from '../../os/native.js';
 import { copyByDescriptor, copyByPid } from '../../os/other-process.js';
 import type { AddressSpace } from '../address-space.js';
 
-const { EPERM, ENOSYS, EACCES } = constants.errno;
+const { EPERM, ENOSYS, EACCES, ESRCH } = constants.errno;
 const STAGE_BYTES = 128 << 10;
 
 /** Another process's address space. */
 export class ProcessMemory {
+  /** A copy has found that the process is gone. */
+  hasEnded = false;
   private usesPid: boolean;
 
   /** `memoryFd` is its /proc/self/mem, which serves where the system refuses `process_vm_readv`. It is closed with this. */
@@ -47,6 +49,7 @@ export class ProcessMemory {
     if (!Number.isSafeInteger(remote) || remote < 0) return false;
     if (this.usesPid) {
       const copied = copyByPid(this.pid, remote, local, length, outward);
+      if (copied === -ESRCH) this.hasEnded = true;
       if (copied !== -EPERM && copied !== -ENOSYS && copied !== -EACCES) return copied === length;
       this.usesPid = false;
     }
