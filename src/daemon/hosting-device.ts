@@ -12,7 +12,10 @@ export async function openHostingDevice(options: DeviceOptions = {}): Promise<De
   const mayHost = address !== undefined && engine === undefined && linkKind() === 'batched';
   const host = mayHost ? await EngineHost.open(address, options) : undefined;
   if (host === undefined) return openDevice(options);
-  const device = await openDevice(options);
+  const device = await openDevice(options).catch(async (error: unknown) => {
+    await host.close();
+    throw error;
+  });
   const closeDevice = device.close.bind(device);
   device.close = () => closeDevice().finally(() => host.close());
   return device;
