@@ -21,6 +21,8 @@ export class Adapter {
   readonly transport: EngineTransport;
   readonly groups: MulticastGroups;
   private readonly queuePairs = new Set<number>();
+  /** Lands what was held back on its way into another process. It must, before that memory is handed back. */
+  settleMemory: () => void = () => {};
   private qpCursor: number;
   private firstReady: EngineQueuePair | undefined = undefined;
   private lastReady: EngineQueuePair | undefined = undefined;

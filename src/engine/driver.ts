@@ -28,8 +28,6 @@ export interface Guests {
   collectDoorbells(): boolean;
   /** While the engine sleeps, a doorbell must also wake it. */
   setAsleep(asleep: boolean): void;
-  /** Finishes the turn's access to their memory. */
-  settle(): void;
 }
 
 /** Runs an adapter on this thread: in its user's polls, and otherwise from the event loop. */
@@ -99,7 +97,7 @@ export class Driver {
     this.readClock();
     this.guests?.collectDoorbells();
     if (this.adapter.transmit()) this.lastActiveMs = this.adapter.alarms.now;
-    this.guests?.settle();
+    this.adapter.settleMemory();
     this.wake();
   }
 
@@ -140,7 +138,7 @@ export class Driver {
     this.hasSentEarly = false;
     if (this.guests?.collectDoorbells()) this.lastDoorbellMs = now;
     if (!this.adapter.progress()) return false;
-    this.guests?.settle();
+    this.adapter.settleMemory();
     this.lastActiveMs = now;
     this.wake();
     return true;

@@ -175,6 +175,7 @@ export class EngineQueuePair implements Accessor {
 
   completeReceive(solicited: boolean): void {
     this.holdsReceive = false;
+    this.adapter.settleMemory();
     this.parts.receiveCq.push(this.receive, this.number, solicited);
   }
 
@@ -276,6 +277,7 @@ export class EngineQueuePair implements Accessor {
   }
 
   private setState(state: number): void {
+    this.adapter.settleMemory();
     this.state = state;
     this.sends.ring.status = state;
     this.onStateChange?.(state);

@@ -15,7 +15,8 @@ for (const retryCount of [0, 3, 7]) {
     const { ours, packets } = await scriptedPeer(t, { timeout: 10, retryCount });
     ours.qp.postSend({ opcode: 'send' });
     assert.deepEqual(await ours.outcomes(1), ['0 RETRY_EXC_ERR']);
-    await sleep(20);
+    const { packetsSent } = await ours.device.counters();
+    await eventually(() => packets.length === packetsSent);
     assert.deepEqual(
       packets.map(({ psn }) => psn),
       Array(retryCount + 1).fill(100),

@@ -7,7 +7,7 @@ import { openDevice } from 'verbline/verbs';
 import { controlSocketName, encodeJson, greeting } from '#dist/engine/shared/control-protocol.js';
 import { ControlSocket } from '#dist/engine/shared/control-socket.js';
 import { connectTo } from '#dist/os/unix-socket.js';
-import { runCli, start, startCli, succeeded, tempDir } from '../helpers/cli.ts';
+import { run, runCli, start, startCli, succeeded, tempDir } from '../helpers/cli.ts';
 import { bringUp, EVERYTHING, eventually, pattern, refuses, side } from '../verbs/helpers.ts';
 
 const PEER = fileURLToPath(new URL('shared-peer.ts', import.meta.url));
@@ -128,6 +128,8 @@ test("one program's faults and capture touch only its own packets", async (t) =>
   assert.ok((await faulty.device.counters()).faultDrops > 0);
   await faulty.device.close();
   assert.equal(statSync(pcap).size, 24, 'only the file header');
+  succeeded(await run(['mkfifo', `${pcap}.pipe`]));
+  await refuses(() => openDevice({ address, pcap: `${pcap}.pipe` }), 'INVALID_ARGUMENT', /is a pipe/);
   await refuses(() => openDevice({ address, socketBuffer: 8192 }), 'RDMA_ADDRESS_IN_USE', /another socket buffer size/);
   await refuses(() => openDevice({ address, engine: 'inline' }), 'RDMA_ADDRESS_IN_USE', /verbline-engine/);
 });

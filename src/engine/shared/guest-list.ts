@@ -23,6 +23,7 @@ export class GuestList implements Guests {
     });
     this.readiness.start();
     driver.guests = this;
+    driver.adapter.settleMemory = settleProcessMemory;
   }
 
   /** `rings.takeDescriptor(mailbox.bytes)` gives what the program maps. */
@@ -47,10 +48,6 @@ export class GuestList implements Guests {
     if (asleep === this.isAsleep) return;
     this.isAsleep = asleep;
     for (const mailbox of this.mailboxes) mailbox.setAsleep(asleep);
-  }
-
-  settle(): void {
-    settleProcessMemory();
   }
 
   close(): void {

@@ -1,4 +1,5 @@
-import { VerblineError } from '../../errors.js';
+import { stat } from 'node:fs/promises';
+import { invalidArgument, VerblineError } from '../../errors.js';
 import { type LinkOptions, prepareWrappers } from '../../link/open-link.js';
 import { systemRuntime } from '../../os/runtime.js';
 import type { DeviceInfo } from '../../verbs/index.js';
@@ -39,6 +40,14 @@ export async function openLane(engine: HostedEngine, options: LinkOptions): Prom
       nextStep: 'Leave the size out, or use another address.',
       facts: { address },
     });
+  }
+  // Waiting for a pipe's reader would stall every program on the engine.
+  if (options.pcap !== undefined && (await stat(options.pcap).catch(() => undefined))?.isFIFO()) {
+    throw invalidArgument(
+      'pcap',
+      `${options.pcap} is a pipe, and the shared engine writes only to files.`,
+      'Name a file.',
+    );
   }
   if (options.pcap === undefined && options.faults === undefined) return undefined;
   return engine.driver.adapter.transport.openLane(await prepareWrappers(options, systemRuntime));
