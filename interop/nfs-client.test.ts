@@ -1,6 +1,8 @@
 // Our NFS client against Linux's nfsd.
 import assert from 'node:assert/strict';
+import { createHash } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
+import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { failed, ROOT, succeeded } from '../test/helpers/cli.ts';
@@ -49,6 +51,30 @@ for (const transport of ['roce', 'tcp']) {
     succeeded(await lab.host([lab.node, '--input-type=module', '-e', program], options));
   });
 }
+
+test('two copies from one address run side by side, and neither breaks when the other exits', async (t) => {
+  await lab.guest('install -d -o nobody /export/two');
+  const [folder, large] = [lab.folder(t), readFileSync(join(tree, 'large.bin')).subarray(0, 4_000_000)];
+  // Each copies from a pipe, so the test decides when it ends.
+  const startCopy = async (name: string) => {
+    const pipe = join(folder, name);
+    succeeded(await lab.host(['mkfifo', pipe]));
+    const copy = lab.startVerbline(t, ['nfs', 'cp', pipe, `${EXPORT}/two/${name}`]);
+    const input = await Promise.race([open(pipe, 'w'), copy.exited.then(({ transcript }) => assert.fail(transcript))]);
+    await input.writeFile(large);
+    return async () => {
+      await input.writeFile(large);
+      await input.close();
+      succeeded(await copy.exited);
+    };
+  };
+  const finishFirst = await startCopy('first');
+  const finishSecond = await startCopy('second');
+  await finishFirst();
+  await finishSecond();
+  const sum = createHash('sha256').update(large).update(large).digest('hex');
+  assert.equal(await lab.guest('cd /export/two && sha256sum *'), `${sum}  first\n${sum}  second\n`);
+});
 
 test('ls and cat reach nfsd over IPv6, and without koffi over TCP', async () => {
   await lab.guest('mkdir /export/six && echo hello > "/export/six/a b"');
