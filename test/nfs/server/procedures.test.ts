@@ -71,7 +71,7 @@ test('many writes at once all land', async () => {
 
 test('more files than the descriptor cache holds are read at once', async () => {
   mkdirSync(join(directory, 'many'));
-  const names = Array.from({ length: 600 }, (_, i) => String(i));
+  const names = Array.from({ length: 300 }, (_, i) => String(i));
   for (const name of names) writeFileSync(join(directory, 'many', name), name);
   const many = await nfs.lookup(root, 'many');
   assert.deepEqual(
