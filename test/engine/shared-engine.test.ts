@@ -114,6 +114,12 @@ test('ordinary and shared buffers are reached in their own process, and cannot b
   assert.ok(source.bytes.equals(memory) && source.bytes.equals(back.bytes));
 });
 
+test('an allocation crosses the control socket without its bytes being read', async (t) => {
+  const { device } = await side(t, { device: { address: await freeAddress() } });
+  await using large = await device.allocate(2 ** 30);
+  assert.equal(large.bytes.length, 2 ** 30);
+});
+
 test("one program's faults and capture touch only its own packets", async (t) => {
   const address = await freeAddress();
   const { port } = await startPeer(t, address);

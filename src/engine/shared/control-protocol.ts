@@ -21,16 +21,18 @@ export function parseGreeting(bytes: Buffer): { version: number; role: string; a
 
 /** JSON that also carries bytes, bigints and errors. `onBytes` may give a stand-in for a buffer. */
 export function encodeJson(message: unknown, onBytes?: (bytes: Buffer) => object | undefined): Buffer {
-  function replace(this: Record<string, unknown>, key: string, converted: unknown): unknown {
-    const value = this[key];
+  const withoutBytes = (item: unknown): unknown =>
+    item instanceof Uint8Array ? (onBytes?.(item as Buffer) ?? { $bytes: Buffer.from(item).toString('base64') }) : item;
+  function replace(_: string, value: unknown): unknown {
     if (typeof value === 'bigint') return { $bigint: `${value}` };
     if (typeof value === 'number' && !Number.isFinite(value)) return { $number: `${value}` };
-    if (value instanceof Uint8Array)
-      return onBytes?.(value as Buffer) ?? { $bytes: Buffer.from(value).toString('base64') };
     if (value instanceof VerblineError) {
       return { $error: value.code, problem: value.problem, nextStep: value.nextStep, facts: value.facts };
     }
-    return converted;
+    if (typeof value !== 'object' || value === null) return value;
+    // Buffers go while their parent is visited: `stringify` would first call their `toJSON`, which lists every byte.
+    if (Array.isArray(value)) return value.map(withoutBytes);
+    return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, withoutBytes(item)]));
   }
   return Buffer.from(JSON.stringify(message, replace));
 }
