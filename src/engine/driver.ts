@@ -6,6 +6,8 @@ import { giveWay } from './processor-sharing.js';
 const SPIN_MS = 0.2;
 /** A busy engine lets the event loop run this often. */
 const SLICE_MS = 0.25;
+/** An idle one does so this soon after a doorbell, since the program's next word may be a command on its socket. */
+const DOORBELL_SPIN_MS = 0.025;
 /** Every so many empty polls in a row, this thread's other devices get a turn. */
 const POLLS_BETWEEN_COURTESIES = 12;
 /** If those polls came within this time, the caller does nothing else, and on a crowded machine may sleep as long. */
@@ -158,7 +160,7 @@ export class Driver {
     let isActive = this.turn();
     for (const endMs = alarms.now + SLICE_MS; !this.hasNews && alarms.now < endMs; isActive = this.turn()) {
       // A program that has just rung is likely to ring again, and spins meanwhile.
-      if (!isActive && !(alarms.now - this.lastDoorbellMs < SPIN_MS && giveWay())) break;
+      if (!isActive && !(alarms.now - this.lastDoorbellMs < DOORBELL_SPIN_MS && giveWay())) break;
     }
     return isActive;
   }
