@@ -9,7 +9,7 @@ const needs = { ucx_perftest: 'ucx-utils' };
 export async function verblineBench(
   ...args: string[]
 ): Promise<{ bytesPerSecond: number; latencyMicros: { p50: number } }> {
-  return JSON.parse(succeeded(await runCli(['bench', ...args, '--seconds', '2', '--json'])));
+  return JSON.parse(succeeded(await runCli(['bench', ...args, '--seconds', '4', '--json'])));
 }
 
 async function ucxPerftest(scope: Scope, test: string, size: number, count: number) {

@@ -51,7 +51,7 @@ export function define(command: Command): void {
     .option('-D, --seconds <seconds>', 'how long to measure, after a warm-up', duration, 3)
     .option(
       '-t, --depth <count>',
-      "messages in flight for bw (default: 1 MiB's worth, from 4 to 128)",
+      "messages in flight for bw (default: 2 MiB's worth, from 4 to 128)",
       integer(1, MAX_DEPTH),
     );
   addTransportOptions(command).action(bench);

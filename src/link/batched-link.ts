@@ -20,12 +20,12 @@ import type { DatagramLink, DatagramSink } from './datagram-link.js';
 
 const { EIO, ENOBUFS } = constants.errno;
 const SEND_MESSAGES = 16;
-const RECEIVE_MESSAGES = 8;
+const RECEIVE_MESSAGES = 4;
 /** Linux's limits for one segmented send. IPv4 IDs count up from 0 within it. */
 const MAX_SEGMENTS = 64;
 const MAX_MESSAGE_BYTES = 65_487;
 /** Sending this early keeps the batch in the cache, and the receiver busy. */
-const FLUSH_BYTES = 60_000;
+const FLUSH_BYTES = 130_000;
 const RETRY_WHEN_FULL_MS = 1;
 
 function writeSockaddr(view: DataView, at: number, address: IpAddress, port: number, scopeId: number): void {

@@ -14,6 +14,7 @@ test('the engine tells its guests that it sleeps only when no turn is on its way
     transport: { watch() {}, lingerMs: () => 0, close() {} },
     idleMs: () => Number.POSITIVE_INFINITY,
     transmit: () => false,
+    settleMemory() {},
     progress() {
       if (isAsleep) turnsAsleep++;
       return ++turns === 1;
@@ -21,7 +22,7 @@ test('the engine tells its guests that it sleeps only when no turn is on its way
   };
   const driver = new Driver(adapter, { now: () => ++now });
   t.after(() => driver.close());
-  driver.guests = { collectDoorbells: () => false, settle() {}, setAsleep: (asleep) => (isAsleep = asleep) };
+  driver.guests = { collectDoorbells: () => false, setAsleep: (asleep) => (isAsleep = asleep) };
   await eventually(() => isAsleep);
   await sleep(10);
   assert.equal(turnsAsleep, 0);
