@@ -39,7 +39,7 @@ test('atomic bw and lat count right through loss and duplicates', async () => {
 for (const operation of ['write', 'read', 'send']) {
   test(`${operation} bw`, async () => {
     const result = await bench(operation, 'bw');
-    assert.deepEqual([result.operation, result.size, result.depth], [operation, 65536, 16]);
+    assert.deepEqual([result.operation, result.size, result.depth], [operation, 65536, 32]);
   });
 
   test(`${operation} lat`, async () => {

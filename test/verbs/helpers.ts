@@ -14,12 +14,33 @@ export function pattern(length, salt = 0) {
   return Buffer.from(Uint8Array.from({ length }, (_, index) => (index + salt) % 251));
 }
 
+let sharedEngines = [];
+
+/** Puts the devices of all later tests on a few shared engines, in turn: starting one for each would take most of the time. */
+export async function useSharedEngines(after) {
+  sharedEngines = await Promise.all([1, 2, 3, 4].map(() => openDevice({ engine: 'shared' })));
+  after(() => Promise.all(sharedEngines.map((device) => device.close())));
+}
+
+async function open(options) {
+  if (sharedEngines.length === 0 || options.engine) return openDevice(options);
+  if (options.address || options.socketBuffer) return openDevice({ engine: 'shared', ...options });
+  sharedEngines.push(sharedEngines.shift());
+  const device = await openDevice({ ...options, address: sharedEngines[0].info.address });
+  // An engine's counters include the earlier tests' packets.
+  const counters = device.counters.bind(device);
+  const before = await counters();
+  device.counters = async () =>
+    Object.fromEntries(Object.entries(await counters()).map(([name, count]) => [name, count - (before[name] ?? 0)]));
+  return device;
+}
+
 /** A device with one of everything, and a QP in INIT, or in RTS if it is UD. */
 export async function side(
   t,
   { device: deviceOptions = {}, queuePair = {}, bytes = 1 << 16, completions = 256, access } = {},
 ) {
-  const device = await openDevice({ engine: process.env.TEST_ENGINE, ...deviceOptions });
+  const device = await open(deviceOptions);
   t.after(() => device.close());
   const domain = await device.createProtectionDomain();
   const cq = await device.createCompletionQueue(completions);
@@ -33,7 +54,8 @@ export async function side(
   const next = async () => {
     for (;;) {
       const completion = cq.poll();
-      if (completion) return completion;
+      // A shared engine's events come by its socket, ahead of the answer to any later command.
+      if (completion) return device.counters().then(() => completion);
       await cq.wait({ signal: AbortSignal.timeout(20_000) });
     }
   };

@@ -1,5 +1,8 @@
 // The shared engine passes the same tests.
-process.env.TEST_ENGINE = 'shared';
+import { after } from 'node:test';
+import { useSharedEngines } from './helpers.ts';
+
+await useSharedEngines(after);
 for (const name of [
   'transfers',
   'protection',

@@ -49,13 +49,17 @@ test('a wrong request is refused by name, and takes no slot', async (t) => {
   ]) {
     await refuses(() => a.qp.postSend(request), 'INVALID_ARGUMENT', message);
   }
-  const write = (id) => a.qp.postSend({ opcode: 'write', id, remote: b.region });
-  write(1);
-  write(2);
-  await refuses(() => write(3), 'RDMA_QUEUE_FULL', /maxSends/);
+  // They stay in the queue until the peer has receives.
+  const send = (id) => a.qp.postSend({ opcode: 'send', id });
+  send(1);
+  send(2);
+  await refuses(() => send(3), 'RDMA_QUEUE_FULL', /maxSends/);
   a.qp.postReceive({});
   await refuses(() => a.qp.postReceive({}), 'RDMA_QUEUE_FULL', /maxReceives/);
-  assert.deepEqual(await a.outcomes(2), ['1 SUCCESS', '2 SUCCESS']);
+  for (const id of [1, 2]) {
+    b.qp.postReceive({});
+    assert.deepEqual(await a.outcomes(1), [`${id} SUCCESS`]);
+  }
 });
 
 test('ERR flushes each queue in order, once, also what is posted later; RESET makes the QP new', async (t) => {
