@@ -74,6 +74,7 @@ test('ERR flushes each queue in order, once, also what is posted later; RESET ma
   a.qp.postSend({ opcode: 'send', id: 4 });
   assert.deepEqual(await a.outcomes(1), flushed(4));
 
+  for (const state of ['RESET', 'INIT']) await b.qp.modify({ state });
   b.qp.postReceive({ id: 99 });
   for (const { qp } of [a, b]) for (const state of ['RESET', 'INIT']) await qp.modify({ state });
   await bringUp(a.qp, b.device.info.address, b.qp.number, { psn: 700 });
