@@ -64,6 +64,8 @@ test('Open MPI sums an array over four ranks on two hosts, through UCX', async (
   await waitForFile(request, mpirun);
   const daemon = startOn(second, 'second', ['sh', request]);
 
+  // If the second host's daemon fails, mpirun waits for it for ever.
+  succeeded(await daemon.exited);
   const results = [await mpirun.exited, await daemon.exited];
   const lines = succeeded(results[0])
     .match(/^rank .*/gm)
@@ -73,7 +75,6 @@ test('Open MPI sums an array over four ranks on two hosts, through UCX', async (
     lines,
     hosts.map((host, rank) => `rank ${rank} of 4 on ${host}: 0 wrong`),
   );
-  succeeded(results[1]);
   for (const result of results) assertNothingExplained(result);
 
   // Each host needs at least half of the array from the other, in packets of 1024 bytes.

@@ -149,6 +149,21 @@ test('an address whose interface has no carrier is refused', async () => {
   );
 });
 
+test('a carrier that comes a moment late is waited for', async () => {
+  const { host } = placements['one address'].server;
+  const ip = (words) => execFileSync('ip', ['-n', host.name, ...words.split(' ')]);
+  for (const words of [
+    'link add near type veth peer name far',
+    'address add 10.79.1.1/24 dev near',
+    'link set near up',
+  ])
+    ip(words);
+  const running = host.run(['ibv_devinfo'], { flags: ['--address', '10.79.1.1'] });
+  await sleep(500);
+  ip('link set far up');
+  assert.match(succeeded(await running), /PORT_ACTIVE/);
+});
+
 test('a program that is killed in the middle of a call is not blamed for it', async (t) => {
   const { host } = placements['one address'].server;
   const script = `

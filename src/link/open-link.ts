@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { checkInteger, errorCode, invalidArgument, VerblineError } from '../errors.js';
 import { interfaceMtu } from '../os/interface-mtu.js';
 import { type LocalAddress, localAddresses } from '../os/interfaces.js';
@@ -19,6 +20,8 @@ export interface LinkOptions {
 }
 
 const DEFAULT_SOCKET_BUFFER = 4 << 20;
+const CARRIER_WAIT_MS = 2000;
+const CARRIER_CHECK_MS = 25;
 const PRIVATE_ADDRESS_TRIES = 8;
 
 export function linkKind(): 'batched' | 'portable' {
@@ -31,6 +34,17 @@ export function interfaceOf(address: IpAddress): LocalAddress | undefined {
     const own = IpAddress.parse(local.address)!;
     return own.equals(address) || (own.isLoopback && own.isV4 && address.isLoopback && address.isV4);
   });
+}
+
+/** Linux marks an interface as running up to a second after it came up, and Node lists it only then. */
+async function waitForCarrier(address: IpAddress): Promise<void> {
+  for (
+    let waitedMs = 0;
+    waitedMs < CARRIER_WAIT_MS && interfaceOf(address) === undefined;
+    waitedMs += CARRIER_CHECK_MS
+  ) {
+    await sleep(CARRIER_CHECK_MS);
+  }
 }
 
 /** The largest IP packet that leaves through `local`. */
@@ -113,6 +127,7 @@ export async function openLink(
     ? bindPrivate(socketBuffer, runtime)
     : bind(address, socketBuffer).catch((error: unknown) => Promise.reject(explainBindError(error, address))));
   try {
+    if (address !== undefined) await waitForCarrier(address);
     // Programs that share an address often talk to each other.
     return wrap(address !== undefined && linkKind() === 'batched' ? new LoopbackLink(link) : link);
   } catch (error) {
