@@ -37,10 +37,18 @@ function mapAnonymous(address: number, length: number, flags: number): number {
   return mapped as number;
 }
 
+const mappings = new WeakSet<ArrayBufferLike>();
+
+/** Whether the buffer is a view of one of our mappings. */
+export function isMapping(buffer: ArrayBufferLike): boolean {
+  return mappings.has(buffer);
+}
+
 function view(address: number, length: number): StableMemory {
   const buffer = native().koffi.view(BigInt(address), length);
   // A view must never outlive its mapping, so only the collector unmaps.
   unmapper.register(buffer, [address, length]);
+  mappings.add(buffer);
   const bytes = Buffer.from(buffer);
   return { bytes, release: () => void mapAnonymous(address, bytes.length, MAP_FIXED) };
 }

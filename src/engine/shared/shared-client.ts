@@ -3,7 +3,7 @@ import { resolve } from 'node:path';
 import { markAsUntransferable } from 'node:worker_threads';
 import { invalidArgument, VerblineError } from '../../errors.js';
 import type { LinkOptions } from '../../link/open-link.js';
-import { mapSharedMemory, type StableMemory } from '../../os/memory.js';
+import { isMapping, mapSharedMemory, type StableMemory } from '../../os/memory.js';
 import { addressOf } from '../../os/native.js';
 import { yieldProcessor } from '../../os/readiness.js';
 import { MAX_MESSAGE_BYTES, type Message } from '../../os/unix-socket.js';
@@ -95,8 +95,8 @@ export class SharedClient implements EngineClient {
 
   async createRegion(command: RegionCommand, bytes: Buffer): Promise<Result<'createRegion'>> {
     const allocation = this.allocations.get(bytes.buffer);
-    // A transfer would free the memory under the engine.
-    if (bytes.buffer instanceof ArrayBuffer) markAsUntransferable(bytes.buffer);
+    // A transfer would free the memory under the engine. Node 24 aborts at exit if a mapping carries this mark.
+    if (bytes.buffer instanceof ArrayBuffer && !isMapping(bytes.buffer)) markAsUntransferable(bytes.buffer);
     const place = allocation === undefined ? { address: addressOf(bytes) } : { allocation, offset: bytes.byteOffset };
     const region = await this.send('createRegion', command, place);
     this.registered.set(region.handle, bytes);
