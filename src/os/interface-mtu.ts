@@ -1,5 +1,6 @@
 import { closeSync } from 'node:fs';
 import { lazy, native, systemError } from './native.js';
+import { socketCalls } from './socket-calls.js';
 
 const AF_UNIX = 1;
 const SOCK_DGRAM_CLOEXEC = 2 | 0o2000000;
@@ -7,7 +8,7 @@ const SIOCGIFMTU = 0x8921;
 const IFREQ = { nameBytes: 15, mtu: 16, size: 40 };
 
 const calls = lazy(() => ({
-  socket: native().libc.func('int socket(int, int, int)'),
+  ...socketCalls(),
   ioctl: native().libc.func('int ioctl(int, unsigned long, void *)'),
 }));
 

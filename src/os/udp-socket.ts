@@ -3,6 +3,7 @@ import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { allocateMemory } from './memory.js';
 import { addressOf, errno, lazy, native, systemError } from './native.js';
+import { CMSG, socketCalls } from './socket-calls.js';
 
 const { EAGAIN, EINTR } = constants.errno;
 export const AF_INET = 2;
@@ -38,16 +39,12 @@ const MMSGHDR = { name: 0, nameBytes: 8, iov: 16, iovCount: 24, control: 32, con
 const EXTRAS = { iov: 0, iovBytes: 8, name: 16, control: 48, size: 128 };
 const CONTROL_ROOM = EXTRAS.size - EXTRAS.control;
 const GROUP_REQ = { interface: 0, group: 8, size: 136 };
-const CMSG = { length: 0, level: 8, type: 12, data: 16 };
 
 const calls = lazy(() => {
   const { libc } = native();
   return {
-    socket: libc.func('int socket(int, int, int)'),
-    bind: libc.func('int bind(int, const void *, uint32_t)'),
-    connect: libc.func('int connect(int, const void *, uint32_t)'),
+    ...socketCalls(),
     setsockopt: libc.func('int setsockopt(int, int, int, const void *, uint32_t)'),
-    getsockopt: libc.func('int getsockopt(int, int, int, void *, void *)'),
     interfaceIndex: libc.func('uint32_t if_nametoindex(const char *)'),
     sendmmsg: libc.func('int sendmmsg(int, uintptr_t, uint32_t, int)'),
     recvmmsg: libc.func('int recvmmsg(int, uintptr_t, uint32_t, int, uintptr_t)'),

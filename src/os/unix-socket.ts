@@ -3,6 +3,7 @@ import { closeSync } from 'node:fs';
 import { constants } from 'node:os';
 import { allocateMemory } from './memory.js';
 import { addressOf, errno, lazy, native, systemError } from './native.js';
+import { CMSG, socketCalls } from './socket-calls.js';
 
 const { EAGAIN, EINTR } = constants.errno;
 const AF_UNIX = 1;
@@ -20,17 +21,13 @@ const MAX_DESCRIPTORS = 16;
 
 /** One `msghdr`, followed by what it points to. */
 const FRAME = { iov: 16, iovCount: 24, control: 32, controlBytes: 40, iovBase: 64, iovBytes: 72, cmsg: 80, data: 256 };
-const CMSG = { length: 0, level: 8, type: 12, data: 16 };
 
 const calls = lazy(() => {
   const { libc } = native();
   return {
-    socket: libc.func('int socket(int, int, int)'),
-    bind: libc.func('int bind(int, const void *, uint32_t)'),
+    ...socketCalls(),
     listen: libc.func('int listen(int, int)'),
-    connect: libc.func('int connect(int, const void *, uint32_t)'),
     accept: libc.func('int accept4(int, void *, void *, int)'),
-    getsockopt: libc.func('int getsockopt(int, int, int, void *, void *)'),
     sendmsg: libc.func('long sendmsg(int, void *, int)'),
     recvmsg: libc.func('long recvmsg(int, void *, int)'),
   };
